@@ -1,0 +1,1 @@
+"""Reading results: the format of the record, selection and tables."""

@@ -1,0 +1,55 @@
+"""Sweeps of CaSN and its baselines for domain generalisation.
+
+The names in `__all__` are the whole public interface. Each loads on first use, so reading
+results never imports torch or Ray.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from analysis.best import BestConfig, best_config
+    from analysis.errors import ResultsError
+    from analysis.results import Results, load_results
+    from casn.errors import InputError
+    from tune.spec import Spec, load_spec
+    from tune.sweep import run_sweep
+
+__version__ = "0.1.0"
+__all__ = [
+    "BestConfig",
+    "InputError",
+    "Results",
+    "ResultsError",
+    "Spec",
+    "best_config",
+    "load_results",
+    "load_spec",
+    "run_sweep",
+]
+
+_HOMES = {
+    "BestConfig": "analysis.best",
+    "InputError": "casn.errors",
+    "Results": "analysis.results",
+    "ResultsError": "analysis.errors",
+    "Spec": "tune.spec",
+    "best_config": "analysis.best",
+    "load_results": "analysis.results",
+    "load_spec": "tune.spec",
+    "run_sweep": "tune.sweep",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'casn' has no attribute {name!r}")
+    from casn.siblings import check_visible
+
+    package = _HOMES[name].partition(".")[0]
+    check_visible(*(("tune", "analysis") if package == "tune" else (package,)))
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

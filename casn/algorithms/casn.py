@@ -1,0 +1,171 @@
+"""CaSN (Yang et al., NeurIPS 2023) and its three exogeneity variants.
+
+    min over φ, w;  max over ξ:   M + SF + λ·(KL_c + KL_c̄)    subject to ‖c − c̄‖ > δ
+
+φ is `encoder`, w is `classifier` and ξ is `intervener`. docs/method.md explains the choices.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from casn.algorithms.base import Algorithm, descend
+from casn.bounds import kl_from_prior, zero_one_terms
+from casn.hyperparameters import Choice, HParams, Hyperparameter, Range
+from casn.networks import Intervener
+from casn.penalties import irm_penalty, mmd_penalty
+
+
+class CaSN(Algorithm):
+    """The `base` variant, which assumes X ⊥ Y given C and adds no penalty."""
+
+    exogeneity: ClassVar[str] = "base"
+    hyperparameters = (
+        *Algorithm.hyperparameters,
+        Hyperparameter(name="lambda", default=0.01, search=Range(1e-3, 1e-1, log=True)),
+        Hyperparameter(
+            name="delta", default=0.7, search=Choice((0.3, 0.7, 1.0, 1.5, 3.0)), above=0
+        ),
+        Hyperparameter(name="variance", default="fixed", options=("fixed", "learned")),
+        Hyperparameter(name="constraint", default="exact", options=("exact", "penalty")),
+        Hyperparameter(
+            name="constraint_weight",
+            default=0.1,
+            search=Choice((0.001, 0.01, 0.1, 0.5, 0.7)),
+            only_if=("constraint", "penalty"),
+        ),
+        Hyperparameter(name="adversary", default="periodic", options=("periodic", "strict")),
+        Hyperparameter(
+            name="ascent_every",
+            default=500,
+            search=Choice((500, 1000)),
+            at_least=1,
+            only_if=("adversary", "periodic"),
+            share_of_run=1,
+        ),
+        Hyperparameter(
+            name="ascent_lr",
+            default=1e-5,
+            search=Range(1e-6, 1e-4, log=True),
+            only_if=("adversary", "periodic"),
+        ),
+    )
+
+    def __init__(self, width: int, classes: int, hparams: HParams) -> None:
+        super().__init__(width, classes, hparams)
+        self.exact = hparams["constraint"] == "exact"
+        self.intervener = Intervener(hparams["delta"] if self.exact else None)
+        descending = [*self.encoder.parameters(), *self.classifier.parameters()]
+        if hparams["adversary"] == "periodic":
+            descending += self.intervener.parameters()
+            self.ascent_every, ascent_lr = hparams["ascent_every"], hparams["ascent_lr"]
+        else:
+            self.ascent_every, ascent_lr = 1, hparams["lr"]
+        self.optimiser = self.adam(descending)
+        self.ascent_optimiser = torch.optim.Adam(
+            self.intervener.parameters(), lr=ascent_lr, fused=True
+        )
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> dict[str, Tensor]:
+        terms = self.surrogates(x, y, step)
+        terms["loss"] = self.objective(terms) + self.constraint_penalty(terms)
+        descend(self.optimiser, terms["loss"])
+        if (step + 1) % self.ascent_every == 0:
+            self.ascend(x, y, step)
+        return terms
+
+    def ascend(self, x: Tensor, y: Tensor, step: int) -> None:
+        """One step of ξ alone up the objective. It still minimises the constraint's penalty."""
+        terms = self.surrogates(x, y, step)
+        loss = self.constraint_penalty(terms) - self.objective(terms)
+        self.ascent_optimiser.zero_grad()
+        loss.backward(inputs=list(self.intervener.parameters()))
+        self.ascent_optimiser.step()
+
+    def surrogates(self, x: Tensor, y: Tensor, step: int) -> dict[str, Tensor]:
+        """The differentiable stand-ins for the bound terms, from one draw of c."""
+        mean, log_variance = self.encode(x.flatten(0, 1))  # (domains·batch, 64)
+        c = _draw(mean, log_variance)
+        shift = self.intervener(c)
+        logits, logits_bar = self.classifier(c), self.classifier(c + shift)
+        terms = {
+            "sf": F.cross_entropy(logits, y.flatten()),
+            "m": (logits.softmax(1) * logits_bar.softmax(1)).sum(1).mean(),
+            "kl_c": kl_from_prior(mean, log_variance).mean(),
+            "kl_cbar": kl_from_prior(mean + shift, log_variance).mean(),
+        }
+        if not self.exact:
+            shortfall = F.relu(self.hparams["delta"] - shift.norm(dim=1))
+            terms["constraint"] = shortfall.square().mean()
+        by_domain = c.unflatten(0, y.shape), logits.unflatten(0, y.shape)
+        return terms | self.exogeneity_terms(*by_domain, y, step)
+
+    def exogeneity_terms(
+        self, c: Tensor, logits: Tensor, y: Tensor, step: int
+    ) -> dict[str, Tensor]:
+        """The variant's penalty, unweighted and under the variant's name."""
+        return {}
+
+    def objective(self, terms: dict[str, Tensor]) -> Tensor:
+        divergence = terms["kl_c"] + terms["kl_cbar"]
+        total = terms["m"] + terms["sf"] + self.hparams["lambda"] * divergence
+        if self.exogeneity in terms:
+            total = total + self.hparams[f"{self.exogeneity}_weight"] * terms[self.exogeneity]
+        return total
+
+    def constraint_penalty(self, terms: dict[str, Tensor]) -> Tensor | float:
+        return 0.0 if self.exact else self.hparams["constraint_weight"] * terms["constraint"]
+
+    def measure(
+        self, x: Tensor, y: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        mean, log_variance = self.encode(x)
+        c = _draw(mean, log_variance, generator)
+        second = _draw(mean, log_variance, generator)
+        shift = self.intervener(second)
+        at_c, at_cbar = self.classifier(c).argmax(1), self.classifier(second + shift).argmax(1)
+        return self.classifier(mean), {
+            **zero_one_terms(at_c, at_cbar, y),
+            "kl_c": kl_from_prior(mean, log_variance),
+            "kl_cbar": kl_from_prior(mean + shift, log_variance),
+        }
+
+
+class CaSNWithIRM(CaSN):
+    """Assumes that the domain is independent of Y given C."""
+
+    exogeneity = "irm"
+    min_domains = 2
+    hyperparameters = (
+        *CaSN.hyperparameters,
+        # The paper's weights, 0.01 and less, leave this variant the same as `base`.
+        Hyperparameter(name="irm_weight", default=0.1, search=Range(1e-3, 1.0, log=True)),
+        Hyperparameter(
+            name="irm_anneal", default=1000, search=Choice((500, 1000)), share_of_run=0.5
+        ),
+    )
+
+    def exogeneity_terms(
+        self, c: Tensor, logits: Tensor, y: Tensor, step: int
+    ) -> dict[str, Tensor]:
+        return {"irm": irm_penalty(logits, y)} if step >= self.hparams["irm_anneal"] else {}
+
+
+class CaSNWithMMD(CaSN):
+    """Assumes that the domain is independent of C."""
+
+    exogeneity = "mmd"
+    min_domains = 2
+    hyperparameters = (*CaSN.hyperparameters, Hyperparameter(name="mmd_weight", default=1.0))
+
+    def exogeneity_terms(
+        self, c: Tensor, logits: Tensor, y: Tensor, step: int
+    ) -> dict[str, Tensor]:
+        return {"mmd": mmd_penalty(c)}
+
+
+def _draw(mean: Tensor, log_variance: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    noise = torch.randn(mean.shape, generator=generator, device=mean.device)
+    return mean + noise * (0.5 * log_variance).exp()

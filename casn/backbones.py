@@ -1,0 +1,143 @@
+"""Pretrained image networks from timm, transformers and torchvision, behind one interface."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from casn.errors import InputError, first_line, suggest
+
+IMAGE_SIZE = 224
+Loaded = tuple[nn.Module, Sequence[float], Sequence[float]]
+
+
+class Backbone(nn.Module):
+    """Maps uint8 images (n, 3, 224, 224) to features (n, width), with its own normalisation."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network((images / 255 - self.mean) / self.std).flatten(1)
+
+    def fingerprint(self) -> str:
+        """A hash of the weights and the normalisation."""
+        sha = hashlib.sha256()
+        # By value and not by name, since libraries rename parameters between releases.
+        hashes = (
+            hashlib.sha256(tensor.cpu().contiguous().numpy().tobytes()).digest()
+            for tensor in self.state_dict().values()
+        )
+        for tensor_hash in sorted(hashes):
+            sha.update(tensor_hash)
+        return sha.hexdigest()[:20]
+
+
+def parse_name(name: str) -> tuple[str, str]:
+    """The library and the model of a name such as `timm:resnet50.a1_in1k`."""
+    library, _, model = name.partition(":")
+    if library not in _LOADERS or not model:
+        raise InputError(
+            f"model.backbone {name!r} must name its library and model, as in "
+            "hf:facebook/dinov2-small, timm:resnet50.a1_in1k or torchvision:resnet50."
+        )
+    return library, model
+
+
+def load_backbone(name: str) -> Backbone:
+    """The pretrained network in evaluation mode on the CPU, downloaded on first use."""
+    library, model = parse_name(name)
+    try:
+        backbone = Backbone(*_LOADERS[library](model)).eval()
+        with torch.no_grad():
+            backbone(torch.zeros(1, 3, IMAGE_SIZE, IMAGE_SIZE, dtype=torch.uint8))
+    except InputError:
+        raise
+    except Exception as error:  # Three libraries and the network raise all kinds.
+        raise InputError(
+            f"model.backbone {name} could not be loaded: {first_line(error)}. Check the name, that "
+            f"it takes {IMAGE_SIZE} × {IMAGE_SIZE} images, and that its weights can be downloaded."
+        ) from error
+    return backbone
+
+
+def _from_timm(model: str) -> Loaded:
+    import timm
+
+    if Path(model).is_absolute():
+        model = f"local-dir:{model}"
+    network = timm.create_model(model, pretrained=True, num_classes=0)
+    config = network.pretrained_cfg
+    if config.get("fixed_input_size") and config["input_size"][-1] != IMAGE_SIZE:
+        network = timm.create_model(model, pretrained=True, num_classes=0, img_size=IMAGE_SIZE)
+    return network, config["mean"], config["std"]
+
+
+def _from_torchvision(model: str) -> Loaded:
+    from torchvision import models
+
+    architecture, _, tag = model.partition(".")
+    known = models.list_models(models)
+    if architecture not in known:
+        raise InputError(f"torchvision has no model {architecture}. {suggest(architecture, known)}")
+    # The first ImageNet weights are DomainBed's, and unlike DEFAULT they never change.
+    tags, tag = models.get_model_weights(architecture).__members__, tag.upper() or "IMAGENET1K_V1"
+    if tag not in tags:
+        raise InputError(f"torchvision's {architecture} has no weights {tag}. {suggest(tag, tags)}")
+    network = models.get_model(architecture, weights=tags[tag], progress=False)
+    linear = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]
+    if not linear:
+        raise InputError(f"torchvision:{model} has no linear classifier to remove. Use another.")
+    network.set_submodule(linear[-1], nn.Identity())
+    transform = tags[tag].transforms()
+    return network, transform.mean, transform.std
+
+
+class _Pooled(nn.Module):
+    """A transformers model's pooled output, or else its class token."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.model(pixel_values=pixels)
+        pooled = getattr(output, "pooler_output", None)
+        return output.last_hidden_state[:, 0] if pooled is None else pooled
+
+
+def _from_transformers(model: str) -> Loaded:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    network, report = transformers.AutoModel.from_pretrained(
+        model, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+    )
+    # Missing weights are filled at random. A classification ViT comes without its pooler.
+    missing = sorted(report["missing_keys"])
+    if any(not key.startswith("pooler.") for key in missing):
+        raise InputError(f"hf:{model} lacks weights such as {missing[0]}. Use another backbone.")
+    if missing:
+        network.pooler = None
+    processor = transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
+    pooled = _Pooled(getattr(network, "vision_model", network))  # CLIP and its kind have two towers
+    if not getattr(processor, "do_normalize", False):
+        return pooled, [0.0], [1.0]
+    return pooled, processor.image_mean, processor.image_std
+
+
+_LOADERS: dict[str, Callable[[str], Loaded]] = {
+    "hf": _from_transformers,
+    "timm": _from_timm,
+    "torchvision": _from_torchvision,
+}

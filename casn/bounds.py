@@ -1,0 +1,30 @@
+"""The terms of CaSN's risk bounds (Yang et al., Proposition 3.1 and Theorem 3.3)."""
+
+import math
+from collections.abc import Mapping
+
+from torch import Tensor
+
+EPSILON = 0.05
+"""Theorem 3.3 holds with probability 1 − ε."""
+
+
+def kl_from_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
+    """KL(N(mean, variance) ‖ N(0, I)) per example, in nats, summed over dimensions."""
+    return 0.5 * (mean.square().sum(-1) + (log_variance.exp() - 1 - log_variance).sum(-1))
+
+
+def zero_one_terms(at_c: Tensor, at_cbar: Tensor, y: Tensor) -> dict[str, Tensor]:
+    """Sufficiency, necessity and monotonicity per example, from the classes predicted."""
+    return {"sf": at_c != y, "nc": at_cbar == y, "m": at_c == at_cbar}
+
+
+def derived_terms(means: Mapping[str, float], examples: int) -> dict[str, float]:
+    """The terms that follow from the means of sf, nc, m, kl_c and kl_cbar."""
+    sample = math.log(examples / EPSILON) / (2 * (examples - 1))
+    return {
+        "risk": means["sf"] + means["nc"],
+        "upper": means["m"] + 2 * means["sf"],
+        "pac_sf": means["kl_c"] + sample,
+        "pac_m": means["kl_c"] + means["kl_cbar"] + sample,
+    }

@@ -1,0 +1,105 @@
+"""A frozen backbone's features: computing them, and the cache that all sweeps share."""
+
+import io
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from casn.atomic import write_atomically
+from casn.backbones import IMAGE_SIZE, Backbone
+from casn.data.dataset import FeatureTable, ImageFolder
+from casn.data.images import PREPROCESSING, load_image
+from casn.errors import InputError
+from casn.hashing import digest
+
+SHARD_SIZE = 64
+"""Images to a cache file, and so the most work that an interrupt costs each worker."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    files: tuple[Path, ...]
+    path: Path
+
+
+def describe_backbone(name: str, backbone: Backbone) -> dict[str, Any]:
+    """All that determines an image's features, except the precision."""
+    return {
+        "name": name,
+        "weights": backbone.fingerprint(),
+        "image_size": IMAGE_SIZE,
+        "preprocessing": PREPROCESSING,
+    }
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CASN_CACHE") or shared / "casn").absolute() / "features"
+
+
+class FeatureCache:
+    """The cache files of one image folder under one backbone and precision."""
+
+    def __init__(self, images: ImageFolder, backbone: Mapping[str, Any], precision: str) -> None:
+        self.images = images
+        self.folder = cache_folder() / digest(without_name(backbone), precision)
+        self.shards = []
+        # No shard spans two class folders, so a new image costs its own folder at most.
+        for _, group in itertools.groupby(
+            zip(images.files, images.digests, strict=True), lambda pair: pair[0].parent
+        ):
+            while chunk := list(itertools.islice(group, SHARD_SIZE)):
+                files, digests = zip(*chunk, strict=True)
+                self.shards.append(Shard(files, self.folder / f"{digest(digests)}.npy"))
+
+    def missing(self) -> list[Shard]:
+        """The shards that are absent or damaged."""
+        missing = [shard for shard in self.shards if not _is_whole(shard)]
+        if missing:
+            try:
+                write_atomically(self.folder / ".writable", b"")
+            except OSError as error:
+                raise InputError(
+                    f"The feature cache {self.folder} cannot be written ({error.strerror}). "
+                    "Set CASN_CACHE to another folder."
+                ) from error
+        return missing
+
+    def store(self, shard: Shard, features: np.ndarray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, features)
+        write_atomically(shard.path, buffer.getvalue())
+
+    def table(self) -> FeatureTable:
+        return self.images.with_features(np.concatenate([np.load(s.path) for s in self.shards]))
+
+
+def without_name(backbone: Mapping[str, Any]) -> dict[str, Any]:
+    """A backbone's identity: the same weights under another name or path are the same."""
+    return {key: value for key, value in backbone.items() if key != "name"}
+
+
+@torch.inference_mode()
+def embed(backbone: Backbone, files: Sequence[Path], precision: str) -> np.ndarray:
+    """float32 (len(files), width), computed on the backbone's device."""
+    device = backbone.mean.device
+    # Small batches stay in a CPU's caches; a GPU wants large ones.
+    batch = SHARD_SIZE if device.type == "cuda" else 8
+    images = torch.from_numpy(np.stack([load_image(file, IMAGE_SIZE) for file in files]))
+    images = images.to(device, memory_format=torch.channels_last)
+    with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+        features = torch.cat([backbone(part).float() for part in images.split(batch)])
+    return features.cpu().numpy()
+
+
+def _is_whole(shard: Shard) -> bool:
+    try:
+        return len(np.load(shard.path, mmap_mode="r")) == len(shard.files)
+    except (OSError, ValueError, EOFError):
+        return False

@@ -1,0 +1,72 @@
+"""Feature tables in NumPy's .npz format, with the arrays x, y and domain."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from casn.data.dataset import FeatureTable, encode_names
+from casn.errors import InputError, first_line
+
+
+def read_npz(path: Path) -> FeatureTable:
+    x, y, domain = _read_arrays(path)
+    if x.ndim != 2 or 0 in x.shape or x.dtype.kind not in "fiub":
+        raise InputError(
+            f"{path}: x must hold numbers in the shape (examples, features), "
+            f"but holds {x.dtype} in the shape {x.shape}."
+        )
+    with np.errstate(over="ignore"):
+        x = np.ascontiguousarray(x, dtype=np.float32)
+    if not np.isfinite(x).all():
+        row, column = np.argwhere(~np.isfinite(x))[0]
+        raise InputError(
+            f"{path}: x[{row}, {column}] is not a finite 32-bit number. Fill it or drop the row."
+        )
+    classes, labels = encode_names(_names(path, "y", y, len(x)))
+    domains, codes = encode_names(_names(path, "domain", domain, len(x)).astype(str))
+    return FeatureTable(
+        name=path.stem, domains=domains, classes=classes, x=x, y=labels, domain=codes
+    )
+
+
+def _read_arrays(path: Path) -> list[np.ndarray]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a whole .npz file. Save it again with numpy.savez.")
+    arrays = []
+    with np.load(path, allow_pickle=False) as archive:
+        for name in ("x", "y", "domain"):
+            if name not in archive:
+                raise InputError(
+                    f"{path} has no array {name}. It needs x, y and domain, "
+                    f"and has {', '.join(archive) or 'none'}."
+                )
+            try:
+                arrays.append(archive[name])
+            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise InputError(
+                    f"{path}: {name} cannot be read ({first_line(error)}). Save it again as "
+                    "numbers or with .astype(str); Python objects are never unpickled."
+                ) from error
+    return arrays
+
+
+def _names(path: Path, name: str, values: np.ndarray, count: int) -> np.ndarray:
+    """One name or whole number for each example."""
+    if values.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{path}: {name} must have one entry for each of x's {count} rows, "
+            f"but has the shape {values.shape}."
+        )
+    values = values.ravel()
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    if values.dtype.kind == "f":
+        wrong = np.flatnonzero(~np.isfinite(values) | (values != np.rint(values)))
+        if len(wrong):
+            raise InputError(
+                f"{path}: {name}[{wrong[0]}] is {values[wrong[0]]}. Use names or whole numbers."
+            )
+        return values.astype(np.int64)
+    return values

@@ -1,0 +1,23 @@
+"""The error for input that the user can correct."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A spec, data set or option is wrong. The message names the cause and the fix."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or else all of them."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.65)
+    if close:
+        return f"Did you mean {by_lower[close[0]]}?"
+    return f"Choose from {', '.join(by_lower.values())}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".")[:300] if lines else type(error).__name__

@@ -1,0 +1,17 @@
+"""Which device trains, and in which precision."""
+
+import torch
+
+
+def default_device() -> torch.device:
+    # Ray also hands out logical GPUs that do not exist, so ask torch and not Ray.
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def native_precision(device: torch.device) -> str:
+    """bf16 where the hardware has instructions for it; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bf16" if native else "fp32"

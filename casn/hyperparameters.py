@@ -1,0 +1,115 @@
+"""How an algorithm declares a hyperparameter, its default and its default search."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+Value = float | int | str
+HParams = Mapping[str, Any]
+
+REFERENCE_STEPS = 5001
+"""The run length for which step counts among the defaults are stated."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of the values, each as likely. A single value fixes the hyperparameter."""
+
+    values: tuple[Value, ...]
+
+    def draw(self, rng: random.Random) -> Value:
+        return self.values[int(rng.random() * len(self.values))]
+
+    def nearest(self, value: Value) -> Value:
+        if isinstance(value, str):
+            return value if value in self.values else self.values[0]
+        return min(self.values, key=lambda choice: abs(float(choice) - value))
+
+
+@dataclass(frozen=True)
+class Range:
+    """Uniform from `low` to `high`, on a log scale if `log`, rounded down if `integer`."""
+
+    low: float
+    high: float
+    log: bool = False
+    integer: bool = False
+
+    @property
+    def top(self) -> float:
+        """The largest value that a draw can have."""
+        return math.ceil(self.high) - 1 if self.integer else self.high
+
+    def draw(self, rng: random.Random) -> Value:
+        share = rng.random()
+        if self.log:
+            return self.nearest(self.low * (self.high / self.low) ** share)
+        return self.nearest(self.low + (self.high - self.low) * share)
+
+    def nearest(self, value: Value) -> Value:
+        inside = min(max(float(value), self.low), self.top)
+        return int(inside) if self.integer else float(inside)
+
+
+Search = Choice | Range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameter:
+    name: str
+    default: Value
+    """Its type is the hyperparameter's type."""
+    search: Search | None = None
+    """What random and TPE search try unless the spec says otherwise. None keeps the default."""
+    options: tuple[str, ...] = ()
+    """The values that a textual hyperparameter can have."""
+    at_least: float = 0
+    above: float = -math.inf
+    below: float = math.inf
+    only_if: tuple[str, str] | None = None
+    """It has an effect only while that earlier hyperparameter has this value."""
+    share_of_run: float | None = None
+    """Marks a step count, which scales with the run's length up to this share of it."""
+
+    def parse(self, given: object) -> Value:
+        """The user's value in the right type, or a ValueError that says what is allowed."""
+        if self.options:
+            if str(given).lower() not in self.options:
+                raise ValueError(f"must be {' or '.join(self.options)}, not {given!r}")
+            return str(given).lower()
+        try:
+            number = float(str(given))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise ValueError(f"must be a number, not {given!r}")
+        if isinstance(self.default, int) and not number.is_integer():
+            raise ValueError(f"must be a whole number, not {given}")
+        if number <= self.above:
+            raise ValueError(f"must be above {self.above:g}, not {given}")
+        if number < self.at_least:
+            raise ValueError(f"must be at least {self.at_least:g}, not {given}")
+        if number >= self.below:
+            raise ValueError(f"must be below {self.below:g}, not {given}")
+        return int(number) if isinstance(self.default, int) else number
+
+    def applies(self, hparams: HParams) -> bool:
+        return self.only_if is None or hparams.get(self.only_if[0]) == self.only_if[1]
+
+    def for_steps(self, steps: int) -> Self:
+        """This hyperparameter with its default and search fitted to a run of `steps`."""
+        if self.share_of_run is None:
+            return self
+        cap = int(steps * self.share_of_run)
+
+        def scale(count: Value) -> int:
+            return max(1, min(round(float(count) * steps / REFERENCE_STEPS), cap))
+
+        search = self.search
+        if isinstance(search, Choice):
+            search = Choice(tuple(dict.fromkeys(map(scale, search.values))))
+        elif isinstance(search, Range):
+            search = replace(search, low=scale(search.low), high=scale(search.top) + 1)
+        return replace(self, default=scale(self.default), search=search)

@@ -1,0 +1,76 @@
+"""The small networks that sit on features."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+HIDDEN_WIDTH = 256
+CAUSE_WIDTH = 64
+FIXED_VARIANCE = 0.001
+MARGIN = 1.001
+"""An exact shift is this much longer than δ, because the constraint is a strict inequality."""
+
+
+class Standardise(nn.Module):
+    """Centres and scales each dimension. The statistics are buffers, so checkpoints keep them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+
+    def fit(self, x: Tensor) -> None:
+        std, mean = torch.std_mean(x, dim=0, correction=0)
+        self.mean.copy_(mean)
+        # A dimension that is constant up to rounding must not have that rounding amplified.
+        self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, 1.0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class Encoder(nn.Module):
+    """φ: features to the mean and log variance of a Gaussian over the cause c."""
+
+    def __init__(self, width: int, dropout: float, learn_variance: bool = False) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.Linear(width, HIDDEN_WIDTH), nn.ReLU(), nn.Dropout(dropout))
+        self.mean = nn.Linear(HIDDEN_WIDTH, CAUSE_WIDTH)
+        fixed = torch.full((CAUSE_WIDTH,), math.log(FIXED_VARIANCE))
+        self.fixed_log_variance: Tensor
+        self.register_buffer("fixed_log_variance", fixed, persistent=False)
+        self.log_variance: nn.Linear | None = None
+        if learn_variance:
+            # It starts as the fixed variance, so early noise does not drown the mean.
+            self.log_variance = nn.Linear(HIDDEN_WIDTH, CAUSE_WIDTH)
+            nn.init.zeros_(self.log_variance.weight)
+            nn.init.constant_(self.log_variance.bias, math.log(FIXED_VARIANCE))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.hidden(x)
+        if self.log_variance is None:
+            return self.mean(hidden), self.fixed_log_variance  # (n, 64), (64,)
+        return self.mean(hidden), self.log_variance(hidden)  # (n, 64), (n, 64)
+
+
+class Intervener(nn.Module):
+    """ξ: a draw of c to the shift Δ = c̄ − c. Given `delta`, Δ is always just longer than it."""
+
+    def __init__(self, delta: float | None) -> None:
+        super().__init__()
+        self.delta = delta
+        self.layers = nn.Sequential(
+            nn.Linear(CAUSE_WIDTH, CAUSE_WIDTH), nn.ReLU(), nn.Linear(CAUSE_WIDTH, CAUSE_WIDTH)
+        )
+
+    def forward(self, c: Tensor) -> Tensor:
+        shift = self.layers(c)
+        if self.delta is None:
+            return shift
+        # Weight decay can shrink the raw output far below normalize's usual floor of 1e-12.
+        return F.normalize(shift, dim=-1, eps=1e-18) * (self.delta * MARGIN)

@@ -1,0 +1,1 @@
+"""Many runs: the spec, planning, search, execution on Ray, the record and its mirror."""
