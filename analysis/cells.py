@@ -1,0 +1,73 @@
+"""Each cell's outcome: its winner, or why it has none."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from analysis.record import Cell, Record, Trial
+from analysis.selection import Pick, select
+
+COMBINED_ROW = "casn"
+"""The row that picks among CaSN's variants by the selection rule too."""
+VARIANTS = ("casn-base", "casn-irm", "casn-mmd")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cell: Cell
+    trials: list[Trial]
+    budget: int
+
+    @cached_property
+    def winner(self) -> Pick | None:
+        return select(self.trials)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return count_trials(self.trials, self.budget)
+
+    @property
+    def complete(self) -> bool:
+        return is_complete(self.counts)
+
+    @property
+    def reason(self) -> str:
+        """Which of its trials gave no result."""
+        counts = self.counts
+        kinds = [f"{counts[k]} {k}" for k in ("diverged", "failed", "pending") if counts[k]]
+        return f"of {self.budget} planned, {', '.join(kinds)}"
+
+
+def count_trials(trials: Iterable[Trial], planned: int) -> dict[str, int]:
+    found: Counter[str] = Counter(trial.status for trial in trials)
+    return {
+        "planned": planned,
+        **{status: found[status] for status in ("finished", "stopped_early", "diverged", "failed")},
+        "pending": planned - found.total(),
+    }
+
+
+def is_complete(counts: dict[str, int]) -> bool:
+    """Diverging is a result. A failure is not, and the next run retries it."""
+    return counts["failed"] == counts["pending"] == 0
+
+
+def variants(record: Record) -> list[str]:
+    return [row for row in record.manifest.plan.budgets if row in VARIANTS]
+
+
+def report_rows(record: Record) -> list[str]:
+    rows = list(record.manifest.plan.budgets)
+    return [*rows, COMBINED_ROW] if len(variants(record)) > 1 else rows
+
+
+def outcome(record: Record, cell: Cell) -> Outcome:
+    rows = variants(record) if cell.row == COMBINED_ROW else [cell.row]
+    return pooled_outcome(record, cell, rows)
+
+
+def pooled_outcome(record: Record, cell: Cell, rows: Sequence[str]) -> Outcome:
+    """The outcome where these rows compete for the cell's held-out domain and seed."""
+    trials = [trial for row in rows for trial in record.cells[cell._replace(row=row)].values()]
+    return Outcome(cell, trials, sum(record.manifest.plan.budgets[row] for row in rows))

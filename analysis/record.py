@@ -1,0 +1,221 @@
+"""The sweep folder's format, and reading it. docs/sweep-folder.md describes each field.
+
+Every later release must read what this one wrote: add fields with defaults, and raise FORMAT
+with a migration for any other change.
+"""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from analysis.errors import ResultsError
+
+FORMAT = 1
+MANIFEST = "sweep.json"
+TRIALS = "trials"
+CHECKPOINTS = "checkpoints"
+
+Status = Literal["finished", "stopped_early", "diverged", "failed"]
+log = logging.getLogger("casn")
+
+
+def domain_label(domains: tuple[str, ...]) -> str:
+    """The name of a table's column, for one domain or several held out together."""
+    return "+".join(domains)
+
+
+class Cell(NamedTuple):
+    row: str
+    test_domains: tuple[str, ...]
+    seed: int
+
+    @property
+    def test_domain(self) -> str:
+        return domain_label(self.test_domains)
+
+    def __str__(self) -> str:
+        return f"{self.row}/{self.test_domain}/seed{self.seed}"
+
+
+@dataclass(kw_only=True)
+class Trial:
+    key: str
+    row: str
+    train_domains: tuple[str, ...]
+    test_domains: tuple[str, ...]
+    seed: int
+    index: int
+    hparams: dict[str, Any]
+    role: str = "main"
+    status: Status = "finished"
+    error: str | None = None
+    started: float = 0.0
+    seconds: float = 0.0
+    worker: dict[str, Any] = field(default_factory=dict)
+    # The rest have one entry for each evaluation.
+    steps: list[int] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    accuracy: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    metrics: dict[str, list[float | None]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.train_domains = tuple(self.train_domains)
+        self.test_domains = tuple(self.test_domains)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.row, self.test_domains, self.seed)
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell}/trial{self.index}"
+
+
+@dataclass(kw_only=True)
+class Plan:
+    """The trials that the latest spec asks for."""
+
+    budgets: dict[str, int]
+    """The trials per cell of each row."""
+    grids: dict[str, list[dict[str, Any]]]
+    """Each row's configurations under grid search, and else empty."""
+    test_domains: list[tuple[str, ...]]
+    seeds: list[int]
+
+    def __post_init__(self) -> None:
+        self.test_domains = [tuple(domains) for domains in self.test_domains]
+        self._cells = set(self.cells)
+        self._grid_index = {
+            (row, canonical(hparams)): index
+            for row, grid in self.grids.items()
+            for index, hparams in enumerate(grid)
+        }
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [
+            Cell(row, domains, seed)
+            for row in self.budgets
+            for domains in self.test_domains
+            for seed in self.seeds
+        ]
+
+    @property
+    def size(self) -> int:
+        return sum(self.budgets.values()) * len(self.test_domains) * len(self.seeds)
+
+    def grid_index(self, trial: Trial) -> int | None:
+        return self._grid_index.get((trial.row, canonical(trial.hparams)))
+
+    def index_of(self, trial: Trial) -> int | None:
+        """The trial's place in its cell, or None if the plan does not ask for it."""
+        if trial.role != "main" or trial.cell not in self._cells:
+            return None
+        if self.grids:
+            # More values renumber a grid, so an extended sweep breaks ties as a fresh one does.
+            return self.grid_index(trial)
+        return trial.index if trial.index < self.budgets[trial.row] else None
+
+
+@dataclass(kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    id: str
+    name: str
+    spec: dict[str, Any]
+    data: dict[str, Any]
+    backbone: dict[str, Any] | None
+    precision: str
+    versions: dict[str, str]
+    rows: dict[str, dict[str, Any]]
+    """The version and search space of every row that ever ran here, planned now or not."""
+    plan: Plan
+
+
+class Record:
+    """A sweep's manifest and trials, arranged by cell."""
+
+    def __init__(self, folder: Path, manifest: Manifest, trials: list[Trial]) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.cells: dict[Cell, dict[int, Trial]] = {cell: {} for cell in manifest.plan.cells}
+        self.unplanned: list[Trial] = []
+        # A retry's result replaces a failure in the same place.
+        for trial in sorted(trials, key=lambda trial: trial.status != "failed"):
+            self.add(trial)
+
+    def add(self, trial: Trial) -> None:
+        index = self.manifest.plan.index_of(trial)
+        if index is None:
+            self.unplanned.append(trial)
+        else:
+            self.cells[trial.cell][index] = replace(trial, index=index)
+
+    def planned(self) -> Iterator[Trial]:
+        for trials in self.cells.values():
+            yield from (trials[index] for index in sorted(trials))
+
+    def everything(self) -> list[Trial]:
+        return [*self.planned(), *self.unplanned]
+
+    def checkpoint(self, trial: Trial) -> Path | None:
+        path = checkpoint_path(self.folder, trial.key)
+        return path if path.exists() else None
+
+
+def canonical(hparams: Mapping[str, Any]) -> str:
+    return json.dumps(hparams, sort_keys=True)
+
+
+def trial_path(folder: Path, key: str) -> Path:
+    return folder / TRIALS / f"{key}.json"
+
+
+def checkpoint_path(folder: Path, key: str) -> Path:
+    return folder / CHECKPOINTS / f"{key}.safetensors"
+
+
+def read_record(source: str | Path) -> Record:
+    """The sweep in a folder, which may still be running. Trials come without their `metrics`."""
+    folder = Path(source).expanduser().absolute()
+    manifest = read_manifest(folder)
+    trials = []
+    for path in sorted((folder / TRIALS).glob("[!.]*.json")):
+        try:
+            trials.append(replace(read_trial(path), metrics={}))
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError):
+            log.warning("%s is damaged, so its trial counts as not yet run.", path)
+    return Record(folder, manifest, trials)
+
+
+def read_trial(path: Path) -> Trial:
+    return Trial(**_known(Trial, json.loads(path.read_bytes())))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        fault = f"has no {MANIFEST}" if folder.is_dir() else "is not a folder"
+        raise ResultsError(f"{folder} {fault}. Give the output folder of `casn sweep`.")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] <= FORMAT:
+            plan = Plan(**_known(Plan, stored["plan"]))
+            return Manifest(**_known(Manifest, stored) | {"plan": plan})
+    except (ValueError, KeyError, TypeError) as error:
+        raise ResultsError(
+            f"{path} is damaged or is not CaSN's. Restore it, or use another folder."
+        ) from error
+    raise ResultsError(
+        f"{folder} has format {stored['format']}, and this release reads up to {FORMAT}. "
+        "Upgrade CaSN."
+    )
+
+
+def _known(kind: type, stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: stored[f.name] for f in fields(kind) if f.name in stored}

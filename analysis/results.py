@@ -1,0 +1,75 @@
+"""A sweep's results for Python, as DataFrames."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.cells import count_trials, is_complete
+from analysis.record import Record, read_record
+from analysis.render import to_markdown
+from analysis.selection import pick_step, select
+from analysis.tables import build_table
+
+COLUMNS = (
+    "algorithm", "test_domain", "seed", "trial", "status", "selected", "step",
+    "val_accuracy", "test_accuracy", "seconds", "error", "key",
+)  # fmt: skip
+
+
+class Results:
+    """What a sweep folder held when it was read. Printing it gives the Markdown table."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @property
+    def folder(self) -> Path:
+        return self._record.folder
+
+    @property
+    def complete(self) -> bool:
+        """No planned trial is pending or has failed."""
+        return is_complete(count_trials(self._record.planned(), self._record.manifest.plan.size))
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One line per trial that has run, at its selected step, with its hyperparameters."""
+        winners = [select(trials.values()) for trials in self._record.cells.values()]
+        selected = {winner.trial.key for winner in winners if winner}
+        lines = []
+        for trial in self._record.planned():
+            pick = pick_step(trial)
+            scores = (pick.step, pick.val_accuracy, pick.test_accuracy) if pick else (None,) * 3
+            values = (
+                *(trial.row, trial.cell.test_domain, trial.seed, trial.index),
+                *(trial.status, trial.key in selected, *scores),
+                *(trial.seconds, trial.error, trial.key),
+            )
+            lines.append(dict(zip(COLUMNS, values, strict=True)) | trial.hparams)
+        frame = pd.DataFrame(lines) if lines else pd.DataFrame(columns=list(COLUMNS))
+        return frame.astype({"step": "Int64", "val_accuracy": float, "test_accuracy": float})
+
+    def table(self, selection: str | None = None) -> pd.DataFrame:
+        """Mean held-out accuracy in percent: a line per algorithm; domains, average and worst.
+
+        A missing figure is NaN. `attrs` has the `selection` rule, and `caveats` with the reasons
+        for whatever is missing or provisional.
+        """
+        table = build_table(self._record, selection)
+        frame = pd.DataFrame(
+            [[one.mean for one in (*ln.domains, ln.average, ln.worst)] for ln in table.lines],
+            index=pd.Index([line.row for line in table.lines], name="algorithm"),
+            columns=pd.Index([*table.domains, "average", "worst"], name=table.selection),
+            dtype=float,
+        )
+        frame.attrs = {"selection": table.selection, "caveats": table.caveats}
+        return frame
+
+    def __repr__(self) -> str:
+        return to_markdown(build_table(self._record))
+
+
+def load_results(source: str | Path) -> Results:
+    """The results in a sweep folder, finished or still running."""
+    return Results(read_record(source))

@@ -1,0 +1,132 @@
+"""The figures of a results table: each held-out domain, the average and the worst."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from analysis.cells import COMBINED_ROW, Outcome, outcome, report_rows
+from analysis.protocol import describe_setup
+from analysis.record import Cell, Record, domain_label
+from analysis.selection import check_rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    """A mean over seeds in percent, or None where it is missing."""
+
+    domain: str | None = None
+    mean: float | None = None
+    stderr: float | None = None
+    seeds: int = 0
+    """How many seeds have a result."""
+    provisional: bool = False
+    """Trials that may still change it are pending or have failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    row: str
+    budget: int
+    domains: list[Figure]
+    average: Figure
+    worst: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    name: str
+    dataset: str
+    selection: str
+    seeds: int
+    domains: list[str]
+    lines: list[Line]
+    setup: list[str]
+    """The data, the backbone and the departures from DomainBed's protocol."""
+    caveats: list[str]
+    """What is missing, provisional or left out."""
+
+
+def build_table(record: Record, selection: str | None = None, ddof: int = 1) -> Table:
+    manifest, plan = record.manifest, record.manifest.plan
+    selection = selection or manifest.spec["selection"]
+    check_rule(selection)
+    lines, caveats = [], []
+    for row in report_rows(record):
+        outcomes = [
+            [outcome(record, Cell(row, domains, seed)) for seed in plan.seeds]
+            for domains in plan.test_domains
+        ]
+        lines.append(_line(outcomes, ddof))
+        if row != COMBINED_ROW:
+            caveats += filter(None, map(_caveat, outcomes))
+    if left_out := sum(trial.status != "failed" for trial in record.unplanned):
+        caveats.append(f"Left out: {left_out} trials that an earlier, wider spec asked for.")
+    return Table(
+        name=manifest.name,
+        dataset=manifest.data["name"],
+        selection=selection,
+        seeds=len(plan.seeds),
+        domains=[domain_label(domains) for domains in plan.test_domains],
+        lines=lines,
+        setup=describe_setup(manifest),
+        caveats=caveats,
+    )
+
+
+def standard_error(values: Sequence[float], ddof: int) -> float | None:
+    if len(values) <= max(ddof, 1):
+        return None
+    mean = fmean(values)
+    variance = math.fsum((value - mean) ** 2 for value in values) / (len(values) - ddof)
+    return math.sqrt(variance / len(values))
+
+
+def _line(outcomes: list[list[Outcome]], ddof: int) -> Line:
+    """One row, from outcomes[domain][seed]."""
+    scores = [
+        [100 * one.winner.test_accuracy if one.winner else None for one in seeds]
+        for seeds in outcomes
+    ]
+    domains = [
+        replace(
+            _figure(values, ddof),
+            domain=seeds[0].cell.test_domain,
+            provisional=not all(one.complete for one in seeds),
+        )
+        for values, seeds in zip(scores, outcomes, strict=True)
+    ]
+    by_seed = [None if None in values else fmean(values) for values in zip(*scores, strict=True)]
+    average = _figure(by_seed, ddof)
+    worst = average if average.mean is None else min(domains, key=lambda one: one.mean or 0)
+    provisional = any(one.provisional for one in domains)
+    return Line(
+        row=outcomes[0][0].cell.row,
+        budget=outcomes[0][0].budget,
+        domains=domains,
+        average=replace(average, provisional=provisional),
+        worst=replace(worst, provisional=provisional),
+    )
+
+
+def _figure(by_seed: Sequence[float | None], ddof: int) -> Figure:
+    values = [value for value in by_seed if value is not None]
+    if len(values) < len(by_seed):
+        # A mean over the seeds that happened to survive would flatter.
+        return Figure(seeds=len(values))
+    return Figure(mean=fmean(values), stderr=standard_error(values, ddof), seeds=len(values))
+
+
+def _caveat(seeds: list[Outcome]) -> str | None:
+    missing = [one for one in seeds if one.winner is None]
+    affected = missing or [one for one in seeds if not one.complete]
+    if not affected:
+        return None
+    by_reason: dict[str, list[str]] = {}
+    for one in affected:
+        by_reason.setdefault(one.reason, []).append(str(one.cell.seed))
+    reasons = "; ".join(f"seed {', '.join(which)}: {why}" for why, which in by_reason.items())
+    cell = seeds[0].cell
+    return (
+        f"{'Missing' if missing else 'Provisional'}: {cell.row} on {cell.test_domain} ({reasons})."
+    )

@@ -1,0 +1,75 @@
+"""The `casn` command, which mounts the commands of each package."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from casn import __version__
+from casn.errors import InputError
+from casn.siblings import ROOT, check_visible
+
+
+def main() -> None:
+    # `python -m casn` puts the working folder first, where a tune.py would hide our package.
+    if __name__ == "__main__" and Path.cwd() != ROOT and sys.path[0] == str(Path.cwd()):
+        sys.path.pop(0)
+    try:
+        check_visible("tune", "analysis")
+    except ImportError as error:
+        _stop(error, 2)
+    from analysis.cli import app as reading
+    from analysis.errors import ResultsError
+    from tune.cli import app as running
+
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    app.add_typer(running)
+    app.add_typer(reading)
+    log = logging.getLogger("casn")
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="casn")
+    except (InputError, ResultsError) as error:
+        _stop(error, 2)
+    except OSError as error:
+        _stop(error, 2 if isinstance(error, PermissionError | NotADirectoryError) else 1)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sweeps of CaSN and its baselines for domain generalisation."""
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because the progress display redirects it.
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _stop(error: Exception, status: int) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

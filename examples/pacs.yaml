@@ -1,0 +1,16 @@
+# ERM and CaSN's three variants on frozen DINOv2 features of PACS. docs/results.md has the table.
+name: pacs
+dataset: ../data/PACS   # domain/class/file; or use --set dataset=PATH
+model:
+  backbone: hf:facebook/dinov2-small
+  frozen: true
+algorithms: [erm, casn]
+exogeneity: [base, irm, mmd]
+test_domains: all
+seeds: [0, 1, 2]
+search: {method: tpe, trials: 12}
+space:                  # The default search for these two, written out. Others follow theirs.
+  lambda: {low: 1e-3, high: 0.1, log: true}
+  delta: [0.3, 0.7, 1.0, 1.5, 3.0]
+# On these features, validation accuracy gains little after 1,500 steps.
+train: {steps: 1501, eval_every: 100}

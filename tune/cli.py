@@ -1,0 +1,152 @@
+"""The commands that take a spec or write a mirror. Each imports its libraries when it runs."""
+
+import json
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from tune.spec import Spec
+
+app = typer.Typer()
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML file.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in search.trials=5."),
+]
+TrackingUri = Annotated[
+    str | None, typer.Option(metavar="URI", help="An MLflow server or database.")
+]
+
+
+@app.command()
+def sweep(
+    spec: SpecFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The sweep folder; by default runs/NAME.")
+    ] = None,
+    settings: Settings = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the cells and the trial count, and stop.")
+    ] = False,
+    redo: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROW", help="Set the row's trials aside and run it afresh."),
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="RAY", help="Join a Ray cluster: HOST:PORT or auto.")
+    ] = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Run, resume or extend a sweep, then print its table."""
+    again = "the same command" + (" without --redo" if redo else "")
+    with _interruptible(f"Finished trials are saved. Run {again} to resume."):
+        checked = _load(spec, settings)
+        from analysis.results import Results
+        from tune.sweep import prepare
+
+        prepared = prepare(checked, out, redo or (), address, tracking_uri)
+        if dry_run:
+            print(prepared.describe())
+            return
+        results = Results(prepared.run())
+    print(results, end="", flush=True)
+    folder = shlex.quote(str(out or Path("runs", checked.name)))
+    if not results.complete:
+        _say(f"\nSome trials failed. `casn status {folder}` says why, and {again} retries them.")
+        raise typer.Exit(1)
+    _say(f"\nNext: `casn best {folder}` or `casn ui {folder}`.")
+
+
+@app.command()
+def train(
+    spec: SpecFile,
+    test_domain: Annotated[str, typer.Option(metavar="NAME", help="The domain to hold out.")],
+    algorithm: Annotated[
+        str | None, typer.Option(metavar="ROW", help="By default the spec's first row after erm.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="By default the spec's first.")
+    ] = None,
+    settings: Settings = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the model at its selected step.")
+    ] = None,
+) -> None:
+    """Train one configuration without Ray, and print its result as JSON."""
+    with _interruptible("Nothing was saved but cached features."):
+        checked = _load(spec, settings)
+        from tune.single import train_once
+
+        result = train_once(checked, test_domain, algorithm, seed, checkpoint)
+    print(json.dumps(result, indent=2))
+    raise typer.Exit(0 if result["status"] == "finished" else 1)
+
+
+@app.command()
+def ui(
+    folder: Folder,
+    port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="On loopback.")] = 5000,
+) -> None:
+    """Open the MLflow UI on a sweep."""
+    from tune.ui import serve
+
+    with _interruptible("The UI is closed."):
+        serve(folder.expanduser().absolute(), port)
+
+
+@app.command()
+def sync(folder: Folder, tracking_uri: TrackingUri = None) -> None:
+    """Fill or repair a sweep's MLflow runs from its folder."""
+    from tune.ui import sync_folder
+
+    with _interruptible("Run the same command to go on."):
+        print(sync_folder(folder.expanduser().absolute(), tracking_uri))
+
+
+def _load(spec: Path, settings: list[str] | None) -> "Spec":
+    from tune.spec import load_spec
+    from tune.specfile import parse_assignments
+
+    return load_spec(spec, parse_assignments(settings or ()))
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def _interruptible(advice: str) -> Iterator[None]:
+    """Unwind on Ctrl-C or SIGTERM, then exit with 128 plus the signal."""
+    received: list[int] = []
+
+    def unwind(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # An ignored SIGHUP is nohup at work.
+    handled = [n for n in signals if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, unwind) for number in handled}
+    try:
+        yield
+    except BaseException as error:
+        # While Ray starts, its own handler turns SIGTERM into this exit.
+        if isinstance(error, SystemExit) and error.code == signal.SIGTERM:
+            received.append(signal.SIGTERM)
+        if not received:  # Else libraries may have wrapped the interrupt in anything.
+            raise
+        _say(f"Interrupted. {advice}")
+        raise typer.Exit(128 + received[0]) from None
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

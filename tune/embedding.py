@@ -1,0 +1,65 @@
+"""Computing a frozen backbone's features in parallel on Ray."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import ray
+from ray.util import ActorPool
+
+from casn.backbones import Backbone
+from casn.data.features import FeatureCache, Shard, embed
+from casn.errors import InputError, first_line
+from casn.hardware import native_precision
+from tune.progress import feature_progress
+from tune.resources import Allocation
+
+
+class Embedder:
+    def __init__(self, backbone: Backbone, precision: str, allocation: Allocation) -> None:
+        self.backbone = backbone.to(allocation.claim())
+        self.precision = precision
+
+    def embed(self, shard: Shard) -> tuple[Shard, np.ndarray]:
+        return shard, embed(self.backbone, shard.files, self.precision)
+
+
+def worker_precision(allocation: Allocation) -> str:
+    """What `auto` means on a worker, whose hardware need not be the driver's."""
+    task = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus)(_native_precision)
+    return str(ray.get(task.remote(allocation)))
+
+
+def fill_cache(
+    cache: FeatureCache, backbone: Backbone, precision: str, allocation: Allocation
+) -> None:
+    missing: Sequence[Shard] = cache.missing()
+    if not missing:
+        return
+    remote = ray.remote(
+        num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_restarts=2, max_task_retries=2
+    )(Embedder)
+    # Workers get the very weights that the cache's key was made from, and download nothing.
+    weights = ray.put(backbone)
+    count = min(allocation.slots, len(missing))
+    actors = [remote.remote(weights, precision, allocation) for _ in range(count)]
+    try:
+        with feature_progress(cache, missing) as advance:
+            results = ActorPool(actors).map_unordered(lambda a, s: a.embed.remote(s), missing)
+            for shard, features in results:
+                cache.store(shard, features)
+                advance(len(features))
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None) or error
+        if isinstance(cause, InputError):
+            raise cause from None
+        raise OSError(
+            f"A worker failed while computing features: {first_line(cause)}. "
+            "The finished ones are cached, and the same command goes on from there."
+        ) from error
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+def _native_precision(allocation: Allocation) -> str:
+    return native_precision(allocation.claim())

@@ -1,0 +1,127 @@
+"""Running an agenda's trials under Ray Tune.
+
+Each run of a sweep is a fresh Tuner, fed from our own record. Tuner.restore would run finished
+trials again, cannot extend a sweep, and breaks when the folder moves.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ray import tune as ray_tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from analysis.record import Trial
+from tune.agenda import Agenda
+from tune.trial import Result, as_failed
+from tune.worker import TrialWorker, Workload
+
+RETRIES = 3
+"""How often a trial starts again after its worker was lost."""
+ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # They cost more than all other overhead together.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # With it, an interrupted fit() returns as if complete.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots are never read.
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints at any verbosity.
+}
+
+
+@dataclass(repr=False)
+class Job:
+    """A trial that Tune neither flattens nor spells out in a folder's name."""
+
+    trial: Trial
+
+
+class _FromAgenda(Searcher):
+    def __init__(self, agenda: Agenda) -> None:
+        super().__init__()
+        self.agenda = agenda
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self.agenda.remaining:
+            return Searcher.FINISHED
+        trial = self.agenda.take()
+        return None if trial is None else {"job": Job(trial)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """Results reach the agenda through the record."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tune pickles its searcher into snapshots that we never restore.
+        return {name: value for name, value in vars(self).items() if name != "agenda"}
+
+
+class _NewestFirst(FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        # Tune's own choice is the oldest pending trial, which can starve the free reused actors.
+        pending = (t for t in reversed(tune_controller.get_trials()) if t.status == "PENDING")
+        return next(pending, None)
+
+
+class _Collector(ray_tune.Callback):
+    def __init__(self, deliver: Callable[[Result], None]) -> None:
+        self.deliver = deliver
+        self.arrived: list[Result] = []
+
+    def on_trial_result(self, result: dict[str, Any], **info: Any) -> None:
+        # Tune keeps every trial's last result in memory, so the payload is taken out.
+        self.arrived.append(result.pop("result"))
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        error = trial.get_pickled_error() or RuntimeError("its worker was lost")
+        cause = getattr(error, "cause", None) or error
+        self.arrived.append(Result(as_failed(trial.config["job"].trial, cause, time.time())))
+
+    def on_step_end(self, **info: Any) -> None:
+        # Only here does an error of ours, such as a full disk, reach the caller unchanged.
+        while self.arrived:
+            self.deliver(self.arrived.pop(0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None]) -> None:
+    """Run all of the agenda. `deliver` must record each result and release its trial."""
+    allocation = workload.allocation
+    trainable = ray_tune.with_resources(
+        ray_tune.with_parameters(TrialWorker, workload=workload),
+        {"cpu": allocation.cpus, "gpu": allocation.gpus},
+    )
+    with tempfile.TemporaryDirectory(prefix="casn-") as scratch, _environment():
+        ray_tune.Tuner(
+            trainable,
+            tune_config=ray_tune.TuneConfig(
+                search_alg=_FromAgenda(agenda),
+                scheduler=_NewestFirst(),
+                num_samples=-1,
+                max_concurrent_trials=allocation.slots,
+                reuse_actors=True,  # A new actor costs seconds, and a reused one milliseconds.
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=ray_tune.RunConfig(
+                name="casn",
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[_Collector(deliver)],
+                failure_config=ray_tune.FailureConfig(max_failures=RETRIES),
+                checkpoint_config=ray_tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+
+
+@contextmanager
+def _environment() -> Iterator[None]:
+    added = ENVIRONMENT.keys() - os.environ.keys()
+    os.environ.update({name: ENVIRONMENT[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]

@@ -1,0 +1,193 @@
+"""MLflow as a mirror of the record: one run per trial, and writing it again changes nothing.
+
+Ray's MLflowLoggerCallback would add a second run for each trial that a resume repeats.
+"""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from analysis.record import Cell, Manifest, Record, Trial, read_trial, trial_path
+from analysis.selection import held_out_accuracy, pick_step, select, val_accuracy
+from tune.store import TABLES, set_aside_keys
+from tune.tracking import ARTIFACTS, open_local_store
+
+SUMMARY = "summary"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What can change about a recorded trial."""
+
+    key: str
+    name: str
+    index: int
+    started: float
+    selected: bool
+
+
+@dataclass
+class _KnownRun:
+    id: str
+    tags: dict[str, str]
+    whole: bool
+    has_metrics: bool
+
+
+def cell_entries(record: Record, cell: Cell) -> list[Entry]:
+    trials = record.cells[cell].values()
+    winner = select(trials)
+    return [_entry(trial, winner is not None and trial is winner.trial) for trial in trials]
+
+
+def all_entries(record: Record) -> list[Entry]:
+    planned = [entry for cell in record.cells for entry in cell_entries(record, cell)]
+    return planned + [_entry(trial, False) for trial in record.unplanned]
+
+
+def sync(record: Record, uri: str | None) -> "Mirror":
+    """Fill or repair the mirror. The caller holds the folder's lock."""
+    mirror = Mirror(record.folder, record.manifest, uri)
+    for entry in all_entries(record):
+        mirror.put(entry)
+    mirror.put_summary()
+    return mirror
+
+
+class Mirror:
+    """A connection that knows the sweep's runs. After any error, make a new one."""
+
+    def __init__(self, folder: Path, manifest: Manifest, uri: str | None) -> None:
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        self.folder, self.manifest = folder, manifest
+        self.client = MlflowClient(uri or open_local_store(folder))
+        experiment = self.client.get_experiment_by_name(manifest.name)
+        if experiment is None:
+            own_artifacts = uri is None or uri.startswith("sqlite")
+            location = (folder / ARTIFACTS).as_uri() if own_artifacts else None
+            self.experiment = self.client.create_experiment(manifest.name, location)
+        else:
+            self.experiment = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":
+                self.client.restore_experiment(self.experiment)
+        self.runs: dict[str, _KnownRun] = {}
+        aside = set_aside_keys(folder)
+        for run in list(self._stored_runs()):
+            key = run.data.tags.get("casn.trial", SUMMARY)
+            if key in self.runs or (key in aside and not trial_path(folder, key).exists()):
+                self.client.delete_run(run.info.run_id)
+            else:
+                whole, has_metrics = run.info.status != "RUNNING", bool(run.data.metrics)
+                self.runs[key] = _KnownRun(run.info.run_id, run.data.tags, whole, has_metrics)
+
+    def put(self, entry: Entry) -> None:
+        run = self.runs.get(entry.key)
+        if run is None or not run.whole or run.tags.get("casn.started") != repr(entry.started):
+            run = self._write(read_trial(trial_path(self.folder, entry.key)), entry)
+        for name, value in _changing_tags(entry).items():
+            if run.tags.get(name) != value:
+                self.client.set_tag(run.id, name, value)
+                run.tags[name] = value
+        if not entry.selected and run.tags.pop("casn.selected", None):
+            self.client.delete_tag(run.id, "casn.selected")
+
+    def put_summary(self) -> None:
+        tables = [self.folder / name for name in TABLES if (self.folder / name).exists()]
+        if not tables:
+            return
+        if SUMMARY not in self.runs:
+            self._create(SUMMARY, {"mlflow.runName": SUMMARY, "casn.summary": "true"}, None)
+        run = self.runs[SUMMARY]
+        for table in tables:
+            self.client.log_artifact(run.id, str(table))
+        # The description is what the run's page shows first. MLflow limits a tag's length.
+        text = tables[0].read_text(encoding="utf-8")
+        self.client.set_tag(run.id, "mlflow.note.content", text if len(text) < 5000 else "")
+        self.client.set_terminated(run.id)
+
+    def _write(self, trial: Trial, entry: Entry) -> _KnownRun:
+        tags = {"casn.started": repr(trial.started), "casn.status": trial.status}
+        run = self.runs.get(trial.key)
+        if run and run.tags.get("casn.started") != tags["casn.started"]:
+            if run.has_metrics:  # The row was redone, and MLflow cannot remove metrics.
+                self.client.delete_run(run.id)
+                run = None
+            else:  # A failed trial was retried.
+                self.client.update_run(run.id, status="RUNNING")
+                if run.tags.pop("casn.error", None):
+                    self.client.delete_tag(run.id, "casn.error")
+                self.client.log_batch(run.id, tags=[RunTag(*tag) for tag in tags.items()])
+                run.tags |= tags
+        if run is None:
+            tags |= {"casn.trial": trial.key, **_changing_tags(entry)}
+            run = self._create(trial.key, tags, _milliseconds(trial.started))
+        metrics = list(_metrics(trial))
+        params = {
+            "algorithm": trial.row,
+            "test_domain": trial.cell.test_domain,
+            "train_domains": ", ".join(trial.train_domains),
+            "seed": trial.seed,
+            **trial.hparams,
+        }
+        self.client.log_batch(  # The client splits a batch that is over MLflow's limits.
+            run.id,
+            metrics=metrics,
+            params=[Param(name, str(value)) for name, value in params.items()],
+            tags=[RunTag("casn.error", trial.error)] if trial.error else [],
+        )
+        # Ending the run comes last: it marks the copy as whole.
+        ended = _milliseconds(trial.started + trial.seconds)
+        self.client.set_terminated(run.id, "FAILED" if trial.error else "FINISHED", ended)
+        run.whole, run.has_metrics = True, bool(metrics)
+        if trial.error:
+            run.tags["casn.error"] = trial.error
+        return run
+
+    def _create(self, key: str, tags: dict[str, str], started: int | None) -> _KnownRun:
+        tags = tags | {"casn.sweep": self.manifest.id}
+        created = self.client.create_run(self.experiment, start_time=started, tags=tags)
+        self.runs[key] = _KnownRun(created.info.run_id, tags, whole=False, has_metrics=False)
+        return self.runs[key]
+
+    def _stored_runs(self) -> Iterator[Run]:
+        query, token = f"tags.`casn.sweep` = '{self.manifest.id}'", None
+        while True:
+            page = self.client.search_runs([self.experiment], query, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+
+def _entry(trial: Trial, selected: bool) -> Entry:
+    return Entry(trial.key, trial.name, trial.index, trial.started, selected)
+
+
+def _changing_tags(entry: Entry) -> dict[str, str]:
+    tags = {"mlflow.runName": entry.name, "casn.index": str(entry.index)}
+    return tags | {"casn.selected": "true"} if entry.selected else tags
+
+
+def _metrics(trial: Trial) -> Iterator[Metric]:
+    # Timestamps come from the record, since MLflow stores a point again under a new one.
+    for i, (step, when) in enumerate(zip(trial.steps, trial.times, strict=True)):
+        values = {
+            "val/accuracy": val_accuracy(trial, i),
+            "test/accuracy": held_out_accuracy(trial, i),
+            **{name: series[i] for name, series in trial.metrics.items()},
+        }
+        for name, value in values.items():
+            if value is not None:
+                yield Metric(name, value, _milliseconds(when), step)
+    # MLflow's tables show a metric's last value, which is not the one that selection uses.
+    if pick := pick_step(trial):
+        for name in ("step", "val_accuracy", "test_accuracy"):
+            when = trial.times[-1]
+            yield Metric(f"selected/{name}", getattr(pick, name), _milliseconds(when), pick.step)
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

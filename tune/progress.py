@@ -1,0 +1,142 @@
+"""Progress on standard error: one live display in a terminal, and plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from analysis.cells import count_trials, outcome
+from analysis.record import Cell, Record, Trial, domain_label
+from analysis.status import describe_counts
+from casn.data.features import FeatureCache, Shard
+
+PLAIN_SECONDS = 15
+
+
+class _Meter:
+    """Counts work, estimates the time left, and draws both."""
+
+    def __init__(self, done: int, total: int, headline: Callable[[], str]) -> None:
+        self.done, self.total, self.headline = done, total, headline
+        self.console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self.live = self.console.is_terminal and not self.console.is_dumb_terminal
+        self.details: RenderableType | None = None
+        self.first: tuple[float, int] | None = None
+        self.finish_at: float | None = None
+        self.printed_at = 0.0
+
+    def advance(self, amount: int) -> None:
+        now, self.done = time.monotonic(), self.done + amount
+        # The pace is measured from the first result, which leaves out the workers' start.
+        since, done_then = self.first = self.first or (now, self.done)
+        if now - since > 3:
+            self.finish_at = now + (now - since) / (self.done - done_then) * (
+                self.total - self.done
+            )
+        if not self.live and (now - self.printed_at > PLAIN_SECONDS or self.done == self.total):
+            self.print_line()
+
+    def line(self) -> str:
+        if self.finish_at is None or self.done == self.total:
+            return self.headline()
+        return f"{self.headline()}; about {_duration(self.finish_at - time.monotonic())} left"
+
+    def print_line(self) -> None:
+        self.printed_at = time.monotonic()
+        self.say(self.line())
+
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def __rich__(self) -> RenderableType:
+        bar = ProgressBar(self.total, self.done, width=min(60, self.console.width))
+        grid = Table.grid()
+        grid.add_row(bar)
+        return Group(Text(self.line()), grid, *([self.details] if self.details else []))
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        if self.live:
+            with Live(self, console=self.console, refresh_per_second=1, redirect_stdout=False):
+                yield
+        else:
+            self.print_line()
+            yield
+
+
+@contextmanager
+def feature_progress(
+    cache: FeatureCache, missing: Sequence[Shard]
+) -> Iterator[Callable[[int], None]]:
+    total = len(cache.images.files)
+    done = total - sum(len(shard.files) for shard in missing)
+    meter: _Meter = _Meter(done, total, lambda: f"Features: {meter.done:,} of {total:,} images")
+    with meter.shown():
+        yield meter.advance
+
+
+class SweepProgress:
+    """Shows validation accuracy alone: people stop and change sweeps by what they see here."""
+
+    def __init__(self, record: Record, remaining: int) -> None:
+        self.record = record
+        plan = record.manifest.plan
+        # Failures are about to be retried, so they count as pending.
+        done = [trial for trial in record.planned() if trial.status != "failed"]
+        self.counts = count_trials(done, plan.size)
+        self.best = {cell: self._best(cell) for cell in record.cells}
+        self.meter = _Meter(plan.size - remaining, plan.size, self._headline)
+        self._redraw()
+
+    def _headline(self) -> str:
+        return f"{self.record.manifest.name}: {describe_counts(self.counts)}"
+
+    def add(self, trial: Trial) -> None:
+        """Show a trial that has entered the record."""
+        self.counts[trial.status] += 1
+        self.counts["pending"] -= 1
+        cell = trial.cell
+        self.best[cell] = best = self._best(cell)
+        if trial.status == "failed" and self.counts["failed"] <= 5:
+            self.meter.say(f"{trial.name} failed: {trial.error}")
+        if not self.meter.live and outcome(self.record, cell).complete:
+            score = "no usable trial" if best is None else f"best validation accuracy {best:.1f}%"
+            self.meter.say(f"{cell} done: {score}")
+        self._redraw()
+        self.meter.advance(1)
+
+    def _best(self, cell: Cell) -> float | None:
+        winner = outcome(self.record, cell).winner
+        return None if winner is None else 100 * winner.val_accuracy
+
+    def _redraw(self) -> None:
+        if not self.meter.live:
+            return
+        plan = self.record.manifest.plan
+        labels = [domain_label(domains) for domains in plan.test_domains]
+        needed = sum(max(len(label), 5 * len(plan.seeds)) + 2 for label in labels) + 12
+        each_seed = needed <= self.meter.console.width
+        which = "each seed" if each_seed else "mean over the seeds so far"
+        table = Table("held out", *labels, box=None, pad_edge=False)
+        for row in plan.budgets:
+            scores = [[self.best[Cell(row, d, s)] for s in plan.seeds] for d in plan.test_domains]
+            table.add_row(row, *(_scores(seeds, each_seed) for seeds in scores))
+        self.meter.details = Group(Text(f"Best validation accuracy in %, {which}:"), table)
+
+
+def _scores(seeds: list[float | None], each_seed: bool) -> str:
+    if not each_seed:
+        known = [score for score in seeds if score is not None]
+        seeds = [sum(known) / len(known) if known else None]
+    return " ".join("   –" if score is None else f"{score:4.1f}" for score in seeds)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,157 @@
+"""The rows of a spec, each with the space that it searches."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from casn.algorithms import ROWS, Algorithm
+from casn.errors import suggest
+from casn.hyperparameters import Choice, Hyperparameter, Range, Search, Value
+from tune.spec import Spec, spec_error
+
+FAMILY = "casn"
+TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    algorithm: type[Algorithm]
+    hyperparameters: tuple[Hyperparameter, ...]
+    space: dict[str, Search]
+
+    @property
+    def fixed(self) -> dict[str, Value]:
+        """The settings that the row's name stands for."""
+        family, _, variant = self.name.partition("-")
+        return {"exogeneity": variant} if family == FAMILY else {}
+
+    def signature(self) -> dict[str, Any]:
+        """What must stay the same for the row's old and new trials to be comparable."""
+        space = {
+            name: list(search.values) if isinstance(search, Choice) else asdict(search)
+            for name, search in self.space.items()
+        }
+        return {"version": self.algorithm.version, "space": space}
+
+
+def resolve_rows(spec: Spec) -> dict[str, Row]:
+    names = list(dict.fromkeys(row for name in spec.algorithms for row in expand(spec, name)))
+    # The more specific entry wins: a row's own, then its family's, then the general one.
+    given: dict[str, dict[str, tuple[str, Any]]] = {name: {} for name in names}
+    for section, targets, entries in _sections(spec, names):
+        for key, value in entries.items():
+            owners = [n for n in targets if key in (h.name for h in ROWS[n].hyperparameters)]
+            if not owners:
+                raise spec_error(spec, _unknown_key(section, key, targets))
+            for owner in owners:
+                given[owner][key] = f"{section}.{key}", value
+    rows = {name: _row(spec, name, given[name]) for name in names}
+    _check_effective(spec, rows, given)
+    return rows
+
+
+def expand(spec: Spec, algorithm: str) -> list[str]:
+    """The rows that an entry of `algorithms` stands for."""
+    if algorithm == FAMILY:
+        return [f"{FAMILY}-{variant}" for variant in spec.exogeneity]
+    if algorithm not in ROWS:
+        known = ", ".join([FAMILY, *ROWS])
+        raise spec_error(spec, f"{algorithm} is not an algorithm. Choose from {known}.")
+    return [algorithm]
+
+
+def _sections(spec: Spec, rows: list[str]) -> list[tuple[str, list[str], Mapping[str, Any]]]:
+    scopes = [FAMILY, *ROWS]
+    sections: list[tuple[str, list[str], Mapping[str, Any]]] = [
+        ("space", rows, {key: value for key, value in spec.space.items() if key not in scopes})
+    ]
+    for scope in (scope for scope in scopes if scope in spec.space):
+        targets = [row for row in rows if scope in (row, row.partition("-")[0])]
+        if not targets:
+            raise spec_error(
+                spec, f"space.{scope} names no row of this sweep, which has {', '.join(rows)}."
+            )
+        if not isinstance(spec.space[scope], dict):
+            raise spec_error(spec, f"space.{scope} must be a mapping, such as {{lr: 1e-3}}.")
+        sections.append((f"space.{scope}", targets, spec.space[scope]))
+    return sections
+
+
+def _unknown_key(section: str, key: str, rows: list[str]) -> str:
+    problem = f"{section}.{key} is not a hyperparameter of {' or '.join(rows)}."
+    if key == "exogeneity":
+        return f"{problem} List the variants under the top-level key exogeneity."
+    if key in ("steps", "eval_every"):
+        return f"{problem} Did you mean train.{key}?"
+    if owners := [n for n, row in ROWS.items() if key in (h.name for h in row.hyperparameters)]:
+        return f"{problem} Remove it, or add {' or '.join(owners)} to the sweep."
+    known = [h.name for row in rows for h in ROWS[row].hyperparameters]
+    return f"{problem} {suggest(key, known + rows * (section == 'space'))}"
+
+
+def _row(spec: Spec, name: str, given: Mapping[str, tuple[str, Any]]) -> Row:
+    hyperparameters = tuple(h.for_steps(spec.train.steps) for h in ROWS[name].hyperparameters)
+    grid = spec.search.method == "grid"
+    space: dict[str, Search] = {}
+    for h in hyperparameters:
+        if h.name not in given:
+            space[h.name] = Choice((h.default,)) if grid or h.search is None else h.search
+            continue
+        key, value = given[h.name]
+        try:
+            space[h.name] = _parse(h, value)
+        except ValueError as error:
+            raise spec_error(spec, f"{key} {error}.") from None
+        if grid and isinstance(space[h.name], Range):
+            raise spec_error(spec, f"{key} is a range, but a grid needs a list of values.")
+    return Row(name, ROWS[name], hyperparameters, space)
+
+
+def _parse(h: Hyperparameter, value: Any) -> Search:
+    if isinstance(value, dict):
+        return _parse_range(h, value)
+    if value is None or value == []:
+        raise ValueError("is empty. Give a value, a list or a range")
+    # Sorted, so that the order in which values are written or added changes no result.
+    return Choice(tuple(sorted(set(map(h.parse, value if isinstance(value, list) else [value])))))
+
+
+def _parse_range(h: Hyperparameter, given: Mapping[str, Any]) -> Search:
+    if h.options:
+        raise ValueError(f"cannot be a range. List values from {', '.join(h.options)}")
+    for key in given.keys() - {"low", "high", "log"}:
+        raise ValueError(f"has the key {key}, but a range has low, high and log")
+    if not {"low", "high"} <= given.keys():
+        raise ValueError("needs both low and high")
+    low, high = float(h.parse(given["low"])), float(h.parse(given["high"]))
+    log = TRUTH.get(str(given.get("log", False)).lower())
+    if log is None:
+        raise ValueError(f"has log: {given['log']}, which must be true or false")
+    if low >= high:
+        raise ValueError(
+            f"is an empty range: low {low:g} is not below high {high:g}. "
+            + ("Swap them" if low > high else "Give the value alone to fix it")
+        )
+    if log and low <= 0:
+        raise ValueError("is on a log scale, so low must be above 0")
+    if isinstance(h.default, int):
+        return Range(low, math.floor(high) + 1, log, integer=True)
+    return Range(low, high, log)
+
+
+def _check_effective(
+    spec: Spec, rows: Mapping[str, Row], given: Mapping[str, Mapping[str, tuple[str, Any]]]
+) -> None:
+    """Refuse a setting that could have no effect in any trial."""
+    idle, used = {}, set()
+    for row in rows.values():
+        for h in row.hyperparameters:
+            if h.name in given[row.name] and h.only_if:
+                key, (switch, needed) = given[row.name][h.name][0], h.only_if
+                idle[key] = f"{key} has an effect only with `{switch}: {needed}`."
+                if row.space[switch].nearest(needed) == needed:
+                    used.add(key)
+    for key in sorted(idle.keys() - used):
+        raise spec_error(spec, f"{idle[key]} Add that to space, or remove it.")

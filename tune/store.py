@@ -1,0 +1,126 @@
+"""Writing the sweep folder: one process at a time, and each file whole or not at all."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import filelock
+
+from analysis.record import (
+    CHECKPOINTS,
+    MANIFEST,
+    TRIALS,
+    Cell,
+    Record,
+    Trial,
+    checkpoint_path,
+    trial_path,
+)
+from analysis.render import to_csv, to_markdown
+from analysis.selection import select
+from analysis.tables import build_table
+from casn.atomic import PARTIAL_SUFFIX, write_atomically
+from casn.errors import InputError
+
+LOCK = ".lock"
+SET_ASIDE = "set-aside"
+TABLES = ("table.md", "table.csv")
+
+
+class BusyError(InputError):
+    """Another process writes the folder."""
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a place that is neither new, nor empty, nor a sweep's."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Choose another folder with --out.")
+    if nearest != folder or (folder / MANIFEST).exists():
+        return
+    others = sorted(
+        path.name
+        for path in folder.iterdir()
+        if path.name not in (LOCK, ".DS_Store") and path.suffix != PARTIAL_SUFFIX
+    )
+    if others:
+        raise InputError(
+            f"{folder} is not a sweep folder, and holds {others[0]}. "
+            "Choose a new or empty folder with --out."
+        )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system drops the lock when its process dies."""
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise BusyError(
+            f"Another casn process is writing {folder}. Wait for it or stop it."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot be written ({error.strerror}). Choose or copy it to another folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def begin(record: Record, aside: Sequence[Trial]) -> None:
+    """Bring the folder in line with the record, whatever the last writer left."""
+    folder = record.folder
+    # Trials move before the manifest changes, so that none is ever read under the wrong one.
+    destination = folder / SET_ASIDE / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
+    for trial in aside:
+        destination.mkdir(parents=True, exist_ok=True)
+        for path in (trial_path(folder, trial.key), checkpoint_path(folder, trial.key)):
+            if path.exists():
+                path.rename(destination / path.name)
+    if aside:
+        write_atomically(destination / MANIFEST, (folder / MANIFEST).read_bytes())
+    for name in TABLES:
+        (folder / name).unlink(missing_ok=True)
+    write_atomically(folder / MANIFEST, json.dumps(asdict(record.manifest), indent=1).encode())
+    for place in (folder, folder / TRIALS, folder / CHECKPOINTS):
+        for leftover in place.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+    for cell in record.cells:
+        _drop_losing_checkpoints(record, cell)
+
+
+def add_trial(record: Record, trial: Trial, checkpoint: bytes | None) -> None:
+    # The checkpoint goes first and the beaten one last, so a crash leaves every winner its own.
+    winner = select([*record.cells[trial.cell].values(), trial])
+    if checkpoint and (record.manifest.spec["keep"] == "all" or (winner and winner.trial is trial)):
+        write_atomically(checkpoint_path(record.folder, trial.key), checkpoint)
+    content = json.dumps(asdict(trial), allow_nan=False, separators=(",", ":"))
+    write_atomically(trial_path(record.folder, trial.key), content.encode())
+    record.add(replace(trial, metrics={}))
+    _drop_losing_checkpoints(record, trial.cell)
+
+
+def write_tables(record: Record) -> None:
+    table = build_table(record)
+    for name, text in zip(TABLES, (to_markdown(table), to_csv([table])), strict=True):
+        write_atomically(record.folder / name, text.encode())
+
+
+def set_aside_keys(folder: Path) -> set[str]:
+    return {path.stem for path in (folder / SET_ASIDE).glob("*/*.json")}
+
+
+def _drop_losing_checkpoints(record: Record, cell: Cell) -> None:
+    if record.manifest.spec["keep"] != "winners":
+        return
+    winner = select(record.cells[cell].values())
+    for trial in record.cells[cell].values():
+        if winner is None or trial is not winner.trial:
+            checkpoint_path(record.folder, trial.key).unlink(missing_ok=True)

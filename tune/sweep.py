@@ -1,0 +1,175 @@
+"""A sweep from start to end: check everything, then run what the folder lacks."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from analysis.record import MANIFEST, Plan, Record, Trial, read_record
+from analysis.render import markdown_grid
+from analysis.results import Results
+from casn.backbones import Backbone, load_backbone
+from casn.data.dataset import FeatureTable, ImageFolder
+from casn.data.features import FeatureCache, describe_backbone
+from casn.errors import InputError
+from tune import store
+from tune.agenda import Agenda, missing_indices
+from tune.connection import check_reachable, connected
+from tune.manifest import continue_record, new_manifest
+from tune.planning import make_plan, open_data
+from tune.rows import FAMILY, Row, resolve_rows
+from tune.spec import Spec, load_spec
+from tune.tracking import choose_uri
+
+if TYPE_CHECKING:
+    from tune.follower import Follower
+    from tune.worker import Workload
+
+SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
+log = logging.getLogger("casn")
+
+
+def run_sweep(
+    spec: SpecSource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    redo: str | Iterable[str] = (),
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Results:
+    """Run, resume or extend a sweep in the folder `out`, by default runs/NAME.
+
+    `spec` is a YAML file, a mapping or a `Spec`. `redo` names rows to set aside and run afresh.
+    `address` is a Ray cluster to join; without it Ray starts here, unless it is already connected.
+    Bad input raises `InputError`. Failed trials raise nothing: see `Results.complete`.
+    """
+    return Results(prepare(spec, out, redo, address, tracking_uri).run())
+
+
+def prepare(
+    source: SpecSource,
+    out: str | os.PathLike[str] | None,
+    redo: str | Iterable[str],
+    address: str | None,
+    tracking_uri: str | None,
+) -> "Sweep":
+    """Check the input, the cheapest parts first. Nothing is started or written."""
+    spec = load_spec(source)
+    spec = load_spec(spec, {"tracking.uri": choose_uri(tracking_uri, spec.tracking.uri)})
+    rows = resolve_rows(spec)
+    redone = _rows_to_redo([redo] if isinstance(redo, str) else redo, rows)
+    folder = Path(out or Path("runs", spec.name)).expanduser().absolute()
+    store.check_folder(folder)
+    address = address or os.environ.get("RAY_ADDRESS")
+    check_reachable(spec, address)
+    data = open_data(spec)
+    return Sweep(spec, rows, make_plan(spec, rows, data.domains), data, folder, redone, address)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    spec: Spec
+    rows: dict[str, Row]
+    plan: Plan
+    data: FeatureTable | ImageFolder
+    folder: Path
+    redo: set[str]
+    address: str | None
+
+    def describe(self) -> str:
+        """The cells and the trial count, for a dry run."""
+        record, _ = self._record(None)
+        to_run = {cell: len(missing_indices(record, cell)) for cell in record.cells}
+        lines = [
+            [cell.row, cell.test_domain, *map(str, (cell.seed, self.plan.budgets[cell.row], left))]
+            for cell, left in to_run.items()
+        ]
+        return (
+            f"{markdown_grid(['algorithm', 'held out', 'seed', 'trials', 'to run'], lines)}\n\n"
+            f"{len(lines)} cells and {self.plan.size} trials, {sum(to_run.values())} of them to "
+            f"run, by {self.spec.search.method} search into {self.folder}"
+        )
+
+    def run(self) -> Record:
+        backbone = identity = None
+        if name := self.spec.model.backbone:
+            if (self.folder / MANIFEST).exists():
+                self._record(None)  # Refuse what we can before the slow load.
+            log.info("Loading %s.", name)
+            backbone = load_backbone(name)
+            identity = describe_backbone(name, backbone)
+        with store.locked(self.folder), ExitStack() as mirroring:
+            record, aside = self._record(identity)
+            if record.manifest.name != self.spec.name:
+                log.warning("%s keeps its first name, %s.", self.folder, record.manifest.name)
+            agenda = Agenda(record, self.rows)
+            if agenda.remaining:
+                self._train(agenda, aside, backbone, mirroring)
+            else:
+                self._begin(record, aside, mirroring)
+            store.write_tables(record)
+        return record
+
+    def _record(self, backbone: dict[str, Any] | None) -> tuple[Record, list[Trial]]:
+        manifest = new_manifest(self.spec, self.rows, self.plan, self.data, backbone)
+        if (self.folder / MANIFEST).exists():
+            return continue_record(read_record(self.folder), manifest, self.redo)
+        return Record(self.folder, manifest, []), []
+
+    def _begin(self, record: Record, aside: list[Trial], mirroring: ExitStack) -> "Follower":
+        from tune.follower import Follower
+
+        store.begin(record, aside)
+        if aside:
+            log.info("Set %d trials aside in %s.", len(aside), self.folder / store.SET_ASIDE)
+        return mirroring.enter_context(Follower(record, self.spec.tracking.uri))
+
+    def _train(
+        self, agenda: Agenda, aside: list[Trial], backbone: Backbone | None, mirroring: ExitStack
+    ) -> None:
+        # Tune and MLflow take seconds to import, which bad input should not wait for.
+        from tune.embedding import fill_cache, worker_precision
+        from tune.worker import Workload
+
+        manifest, data = agenda.record.manifest, self.data
+        with connected(self.spec, self.address) as allocation:
+            if manifest.precision == "auto":
+                manifest.precision = worker_precision(allocation)
+            follower = self._begin(agenda.record, aside, mirroring)
+            if isinstance(data, ImageFolder):
+                assert backbone is not None
+                assert manifest.backbone is not None
+                cache = FeatureCache(data, manifest.backbone, manifest.precision)
+                fill_cache(cache, backbone, manifest.precision, allocation)
+                data = cache.table()
+            _run_trials(agenda, Workload(manifest, data, allocation), follower)
+
+
+def _run_trials(agenda: Agenda, workload: "Workload", follower: "Follower") -> None:
+    from tune.execution import execute
+    from tune.progress import SweepProgress
+    from tune.trial import Result
+
+    progress = SweepProgress(agenda.record, agenda.remaining)
+
+    def deliver(result: Result) -> None:
+        store.add_trial(agenda.record, result.trial, result.checkpoint)
+        agenda.release(result.trial)
+        follower.notify(result.trial.cell)
+        progress.add(result.trial)
+
+    with progress.meter.shown():
+        execute(agenda, workload, deliver)
+
+
+def _rows_to_redo(names: Iterable[str], rows: Mapping[str, Row]) -> set[str]:
+    redo = set()
+    for name in map(str.lower, names):
+        matches = {row for row in rows if row == name or name == FAMILY == row.partition("-")[0]}
+        if not matches:
+            raise InputError(f"--redo {name} names no row of this sweep: {', '.join(rows)}.")
+        redo |= matches
+    return redo

@@ -1,0 +1,122 @@
+"""One trial: its identity, and running it in this process."""
+
+import math
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from analysis.record import Cell, Manifest, Trial
+from analysis.selection import best_evaluation
+from casn.checkpoint import serialise
+from casn.data.dataset import FeatureTable
+from casn.data.features import without_name
+from casn.errors import first_line
+from casn.hashing import digest
+from casn.trainer import DivergedError, Evaluation, Run, Trainer
+from tune.planning import training_domains
+
+
+@dataclass
+class Result:
+    trial: Trial
+    checkpoint: bytes | None = None
+
+
+def new_trial(manifest: Manifest, cell: Cell, index: int, hparams: dict[str, Any]) -> Trial:
+    """A trial that has yet to run. Its key hashes all that determines its result."""
+    spec = manifest.spec
+    train_domains = training_domains(
+        spec["train_domains"], manifest.data["domains"], cell.test_domains
+    )
+    key = digest(
+        manifest.data["fingerprint"],
+        manifest.backbone and without_name(manifest.backbone),
+        manifest.precision,
+        spec["train"]["steps"],
+        spec["train"]["eval_every"],
+        manifest.rows[cell.row]["version"],
+        cell,
+        train_domains,
+        None if manifest.plan.grids else index,
+        hparams,
+    )
+    return Trial(
+        key=key, train_domains=train_domains, index=index, hparams=hparams, **cell._asdict()
+    )
+
+
+def run_trial(
+    planned: Trial,
+    manifest: Manifest,
+    data: FeatureTable,
+    device: torch.device,
+    watch: Callable[[Trial], None] | None = None,
+) -> Result:
+    """Train, keeping the model at its selected step. A fault becomes the trial's status."""
+    worker = {
+        "host": socket.gethostname(),
+        "device": device.type,
+        "threads": torch.get_num_threads(),
+    }
+    trial = replace(
+        planned, started=time.time(), worker=worker, steps=[], times=[], accuracy={}, metrics={}
+    )
+    run = Run(
+        row=trial.row,
+        hparams=trial.hparams,
+        train_domains=trial.train_domains,
+        test_domains=trial.test_domains,
+        seed=trial.seed,
+        steps=manifest.spec["train"]["steps"],
+        eval_every=manifest.spec["train"]["eval_every"],
+    )
+    checkpoint, best = None, 0
+    try:
+        trainer = Trainer(data, run, device)
+        for latest, evaluation in enumerate(trainer.train()):
+            _append(trial, evaluation)
+            best = best_evaluation(trial, (best, latest))
+            if best == latest and manifest.spec["keep"] != "none":
+                checkpoint = serialise(trainer.algorithm, _description(trial, manifest))
+            if watch:
+                watch(trial)
+    except DivergedError as error:
+        trial.status, trial.error, checkpoint = "diverged", str(error), None
+    except Exception as error:  # Whatever it was, the other trials go on.
+        trial, checkpoint = as_failed(replace(planned, worker=worker), error, trial.started), None
+    trial.seconds = time.time() - trial.started
+    return Result(trial, checkpoint)
+
+
+def as_failed(planned: Trial, error: BaseException, started: float) -> Trial:
+    cause = f"{type(error).__name__}: {first_line(error)}"
+    return replace(planned, status="failed", error=cause, started=started)
+
+
+def _append(trial: Trial, evaluation: Evaluation) -> None:
+    earlier = len(trial.steps)
+    trial.steps.append(evaluation.step)
+    trial.times.append(round(time.time(), 3))
+    for split, domains in evaluation.accuracy.items():
+        for domain, accuracy in domains.items():
+            trial.accuracy.setdefault(split, {}).setdefault(domain, []).append(accuracy)
+    for name in dict.fromkeys([*trial.metrics, *evaluation.metrics]):
+        value = evaluation.metrics.get(name, math.nan)
+        series = trial.metrics.setdefault(name, [None] * earlier)
+        series.append(value if math.isfinite(value) else None)
+
+
+def _description(trial: Trial, manifest: Manifest) -> dict[str, Any]:
+    return {
+        "row": trial.row,
+        "classes": manifest.data["classes"],
+        "backbone": manifest.backbone,
+        "precision": manifest.precision,
+        "train_domains": trial.train_domains,
+        "seed": trial.seed,
+        "step": trial.steps[-1],
+    }

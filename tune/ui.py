@@ -1,0 +1,92 @@
+"""`casn sync` and `casn ui`: repairing a sweep's mirror, and serving it."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from analysis.record import read_manifest, read_record
+from casn.errors import InputError
+from tune import store
+from tune.tracking import DATABASE, choose_uri, is_server, sqlite_uri, without_secrets
+
+HOST = "127.0.0.1"
+log = logging.getLogger("casn")
+
+
+def sync_folder(folder: Path, tracking_uri: str | None) -> str:
+    """Bring the mirror up to date, and say what it holds."""
+    recorded = read_manifest(folder).spec["tracking"]["uri"]
+    return _sync(folder, choose_uri(tracking_uri, recorded))
+
+
+def serve(folder: Path, port: int) -> None:
+    """Run the MLflow UI on loopback until an interrupt."""
+    uri = read_manifest(folder).spec["tracking"]["uri"]
+    if is_server(uri):
+        print(f"This sweep is tracked on a server. Open {uri}")
+        return
+    _check_free(port)
+    try:
+        log.info(_sync(folder, uri))
+    except (InputError, OSError):
+        # A running sweep keeps its own mirror, and a read-only folder can still be shown.
+        if uri is None and not (folder / DATABASE).exists():
+            raise
+    store_uri = uri or sqlite_uri(folder / DATABASE)
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store_uri]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
+        # Its own process group, so that we can end its children and nothing else.
+        server = subprocess.Popen(
+            command, cwd=scratch, env=environment, stdout=output, stderr=output, process_group=0
+        )
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                print(f"The MLflow UI is at http://{HOST}:{port} until Ctrl-C.", flush=True)
+            server.wait()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+        output.seek(0)
+        last_line = (output.read().decode(errors="replace").strip().splitlines() or ["no cause"])[
+            -1
+        ]
+        raise OSError(f"The MLflow server stopped: {last_line}")
+
+
+def _sync(folder: Path, uri: str | None) -> str:
+    from tune.follower import describe_failure
+    from tune.mirror import sync
+
+    with store.locked(folder):
+        record = read_record(folder)
+        store.write_tables(record)
+        try:
+            sync(record, uri)
+        except Exception as error:  # MLflow passes on its stores' and its network's own kinds.
+            raise OSError(describe_failure(record, uri, error)) from error
+    where = without_secrets(uri) if uri else folder / DATABASE
+    return f"{where} has all {len(record.everything())} trials of {record.manifest.name}."
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"Port {port} is not free. Choose another with --port.") from error
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
