@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from casn.algorithms import ROWS
+from casn.data.dataset import FeatureTable
+from casn.trainer import Run, Trainer
+
+
+@pytest.fixture(scope="session")
+def hparams():
+    """Gives a row's defaults, with changes to hyperparameters that the row really has."""
+
+    def make(row, **changes):
+        defaults = {h.name: h.default for h in ROWS[row].hyperparameters}
+        assert changes.keys() <= defaults.keys()
+        return defaults | changes
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def table(blobs):
+    """Makes a table of blobs. By default, rows 0-99 are domain a, 100-199 b and 200-299 c."""
+
+    def make(classes=3, **options):
+        arrays = blobs(classes=classes, **options)
+        domains, domain = np.unique(arrays["domain"], return_inverse=True)
+        return FeatureTable(
+            name="blobs",
+            domains=tuple(domains.tolist()),
+            classes=tuple(map(str, range(classes))),
+            x=arrays["x"],
+            y=arrays["y"],
+            domain=domain,
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_trainer(table, hparams):
+    """Makes a short run that holds out the last domain. Other keywords are hyperparameters."""
+
+    def make(row, data=None, *, seed=0, steps=10, eval_every=300, device="cpu", **changes):
+        data = data or table()
+        run = Run(
+            row=row,
+            hparams=hparams(row, **{"lr": 1e-3, "batch_size": 8} | changes),
+            train_domains=data.domains[:-1],
+            test_domains=data.domains[-1:],
+            seed=seed,
+            steps=steps,
+            eval_every=eval_every,
+        )
+        return Trainer(data, run, torch.device(device))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def write_images():
+    """Writes a small image of noise, a different one each time, at each path under a root."""
+
+    def write(root, paths):
+        rng = np.random.default_rng(0)
+        for path in paths:
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.integers(256, size=(6, 6, 3), dtype=np.uint8)).save(root / path)
+        return root
+
+    return write
+
+
+@pytest.fixture
+def image_root(write_images, tmp_path):
+    """Two domains of two classes, with three images in each class folder."""
+    paths = [f"{d}/{c}/{i}.png" for d in ("art", "photo") for c in ("cat", "dog") for i in range(3)]
+    return write_images(tmp_path / "pets", paths)
