@@ -205,8 +205,8 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] <= FORMAT:
-            plan = Plan(**_known(Plan, stored["plan"]))
-            return Manifest(**_known(Manifest, stored) | {"plan": plan})
+            stored["plan"] = Plan(**_known(Plan, stored["plan"]))
+            return Manifest(**_known(Manifest, stored))
     except (ValueError, KeyError, TypeError) as error:
         raise ResultsError(
             f"{path} is damaged or is not CaSN's. Restore it, or use another folder."

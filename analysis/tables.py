@@ -51,7 +51,8 @@ def build_table(record: Record, selection: str | None = None, ddof: int = 1) -> 
     manifest, plan = record.manifest, record.manifest.plan
     selection = selection or manifest.spec["selection"]
     check_rule(selection)
-    lines, caveats = [], []
+    lines: list[Line] = []
+    caveats: list[str] = []
     for row in report_rows(record):
         outcomes = [
             [outcome(record, Cell(row, domains, seed)) for seed in plan.seeds]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from casn.errors import InputError, first_line, suggest
+from casn.hashing import digest
 
 IMAGE_SIZE = 224
 Loaded = tuple[nn.Module, Sequence[float], Sequence[float]]
@@ -19,6 +20,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    architecture = ""
+    """What the weights leave open: some models share theirs and differ in an activation."""
 
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
@@ -58,8 +61,12 @@ def load_backbone(name: str) -> Backbone:
     library, model = parse_name(name)
     try:
         backbone = Backbone(*_LOADERS[library](model)).eval()
+        config = Path(model, "config.json")
+        backbone.architecture = digest(config.read_text()) if config.is_absolute() else name
+        probe = torch.arange(3 * IMAGE_SIZE**2).remainder(251).byte().view(1, 3, IMAGE_SIZE, -1)
         with torch.no_grad():
-            backbone(torch.zeros(1, 3, IMAGE_SIZE, IMAGE_SIZE, dtype=torch.uint8))
+            if not torch.allclose(backbone(probe), backbone(probe), atol=1e-3):
+                raise InputError(f"model.backbone {name} gives random features. Use another.")
     except InputError:
         raise
     except Exception as error:  # Three libraries and the network raise all kinds.
@@ -103,7 +110,7 @@ def _from_torchvision(model: str) -> Loaded:
 
 
 class _Pooled(nn.Module):
-    """A transformers model's pooled output, or else its class token."""
+    """A transformers model's pooled output, else its class token or the mean of its feature map."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -111,8 +118,10 @@ class _Pooled(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         output = self.model(pixel_values=pixels)
-        pooled = getattr(output, "pooler_output", None)
-        return output.last_hidden_state[:, 0] if pooled is None else pooled
+        if getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output
+        hidden = output.last_hidden_state  # (n, tokens, width) or (n, width, height, breadth)
+        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
 
 
 def _from_transformers(model: str) -> Loaded:
@@ -129,6 +138,8 @@ def _from_transformers(model: str) -> Loaded:
         raise InputError(f"hf:{model} lacks weights such as {missing[0]}. Use another backbone.")
     if missing:
         network.pooler = None
+    if hasattr(network.config, "mask_ratio"):  # A masked autoencoder masks in evaluation too.
+        network.config.mask_ratio = 0.0
     processor = transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
     pooled = _Pooled(getattr(network, "vision_model", network))  # CLIP and its kind have two towers
     if not getattr(processor, "do_normalize", False):

@@ -30,6 +30,8 @@ def load_checkpoint(path: Path) -> tuple[Algorithm, dict[str, Any]]:
         raise InputError(f"{path} is not a CaSN checkpoint ({first_line(error)}).") from error
     if header["format"] > FORMAT:
         raise InputError(f"{path} has checkpoint format {header['format']}. Upgrade CaSN.")
+    if header["row"] not in ROWS:
+        raise InputError(f"{path} holds the unknown algorithm {header['row']}. Upgrade CaSN.")
     width = len(state["standardise.mean"])
     algorithm = ROWS[header["row"]](width, len(header["classes"]), header["hparams"])
     algorithm.load_state_dict(state)

@@ -79,7 +79,9 @@ class Trainer:
                 for name, value in self.algorithm.update(*self.next_batch(), step).items():
                     losses[name].append(value.detach())
                 if step % self.run.eval_every == 0 or step == self.run.steps - 1:
-                    yield self.evaluate(step, losses)
+                    # The caller may draw random numbers too.
+                    with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                        yield self.evaluate(step, losses)
                     losses.clear()
         finally:
             torch.set_flush_denormal(False)

@@ -1,6 +1,6 @@
 """Computing a frozen backbone's features in parallel on Ray."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import ray
@@ -15,11 +15,15 @@ from tune.resources import Allocation
 
 
 class Embedder:
-    def __init__(self, backbone: Backbone, precision: str, allocation: Allocation) -> None:
-        self.backbone = backbone.to(allocation.claim())
-        self.precision = precision
+    def __init__(self, precision: str, allocation: Allocation) -> None:
+        self.precision, self.device = precision, allocation.claim()
+        self.backbone: Backbone | None = None
 
-    def embed(self, shard: Shard) -> tuple[Shard, np.ndarray]:
+    def embed(self, shard: Shard, weights: list[Any]) -> tuple[Shard, np.ndarray]:
+        # Ray cannot promise a restarted actor its constructor's objects. In a list, a reference
+        # comes with each call at no cost.
+        if self.backbone is None:
+            self.backbone = ray.get(weights[0]).to(self.device)
         return shard, embed(self.backbone, shard.files, self.precision)
 
 
@@ -32,19 +36,21 @@ def worker_precision(allocation: Allocation) -> str:
 def fill_cache(
     cache: FeatureCache, backbone: Backbone, precision: str, allocation: Allocation
 ) -> None:
-    missing: Sequence[Shard] = cache.missing()
+    missing = cache.missing()
     if not missing:
         return
     remote = ray.remote(
         num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_restarts=2, max_task_retries=2
     )(Embedder)
     # Workers get the very weights that the cache's key was made from, and download nothing.
-    weights = ray.put(backbone)
+    weights = [ray.put(backbone)]
     count = min(allocation.slots, len(missing))
-    actors = [remote.remote(weights, precision, allocation) for _ in range(count)]
+    actors = [remote.remote(precision, allocation) for _ in range(count)]
     try:
         with feature_progress(cache, missing) as advance:
-            results = ActorPool(actors).map_unordered(lambda a, s: a.embed.remote(s), missing)
+            results = ActorPool(actors).map_unordered(
+                lambda a, s: a.embed.remote(s, weights), missing
+            )
             for shard, features in results:
                 cache.store(shard, features)
                 advance(len(features))

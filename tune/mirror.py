@@ -92,8 +92,8 @@ class Mirror:
             if run.tags.get(name) != value:
                 self.client.set_tag(run.id, name, value)
                 run.tags[name] = value
-        if not entry.selected and run.tags.pop("casn.selected", None):
-            self.client.delete_tag(run.id, "casn.selected")
+        if not entry.selected:
+            self._drop_tag(run, "casn.selected")
 
     def put_summary(self) -> None:
         tables = [self.folder / name for name in TABLES if (self.folder / name).exists()]
@@ -118,8 +118,7 @@ class Mirror:
                 run = None
             else:  # A failed trial was retried.
                 self.client.update_run(run.id, status="RUNNING")
-                if run.tags.pop("casn.error", None):
-                    self.client.delete_tag(run.id, "casn.error")
+                self._drop_tag(run, "casn.error")
                 self.client.log_batch(run.id, tags=[RunTag(*tag) for tag in tags.items()])
                 run.tags |= tags
         if run is None:
@@ -152,6 +151,11 @@ class Mirror:
         created = self.client.create_run(self.experiment, start_time=started, tags=tags)
         self.runs[key] = _KnownRun(created.info.run_id, tags, whole=False, has_metrics=False)
         return self.runs[key]
+
+    def _drop_tag(self, run: _KnownRun, name: str) -> None:
+        if name in run.tags:
+            self.client.delete_tag(run.id, name)
+            del run.tags[name]
 
     def _stored_runs(self) -> Iterator[Run]:
         query, token = f"tags.`casn.sweep` = '{self.manifest.id}'", None

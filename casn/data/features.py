@@ -33,6 +33,7 @@ def describe_backbone(name: str, backbone: Backbone) -> dict[str, Any]:
     return {
         "name": name,
         "weights": backbone.fingerprint(),
+        "architecture": backbone.architecture,
         "image_size": IMAGE_SIZE,
         "preprocessing": PREPROCESSING,
     }
@@ -81,7 +82,7 @@ class FeatureCache:
 
 
 def without_name(backbone: Mapping[str, Any]) -> dict[str, Any]:
-    """A backbone's identity: the same weights under another name or path are the same."""
+    """A backbone's identity: a local model is the same wherever its folder lies."""
     return {key: value for key, value in backbone.items() if key != "name"}
 
 

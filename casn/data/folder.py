@@ -1,5 +1,6 @@
 """Image folders laid out as domain/class/file."""
 
+import logging
 import os
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from casn.data.images import SUFFIXES, inspect_image
 from casn.errors import InputError
 
 LAYOUT = "Images must lie in DATASET/domain/class/file"
+log = logging.getLogger("casn")
 
 
 def read_folder(root: Path) -> ImageFolder:
@@ -22,6 +24,10 @@ def read_folder(root: Path) -> ImageFolder:
     domains, domain = encode_names(np.array([_name(file.parent.parent) for file in files]))
     classes, y = encode_names(np.array([_name(file.parent) for file in files]))
     _check_spelling(root, classes)
+    for folder in sorted(root.iterdir()):
+        if folder.is_dir() and not _is_clutter(folder.name) and _name(folder) not in domains:
+            known = " ".join(sorted(SUFFIXES))
+            log.warning("%s is no domain, as it holds no images (%s).", folder, known)
     with ThreadPoolExecutor() as threads:
         digests = tuple(threads.map(inspect_image, files))
     return ImageFolder(
@@ -41,7 +47,7 @@ def _images(folder: Path, depth: int) -> list[Path]:
     files = []
     for entry in entries:
         path = Path(entry.path)
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if _is_clutter(entry.name):
             continue
         if entry.is_dir():
             files += _images(path, depth + 1)
@@ -52,6 +58,10 @@ def _images(folder: Path, depth: int) -> list[Path]:
                 raise InputError(f"{path} {fault}. {LAYOUT}; check the path in `dataset`.")
             files.append(path)
     return files
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
 
 
 def _name(folder: Path) -> str:

@@ -28,6 +28,8 @@ def load_image(path: Path, size: int) -> np.ndarray:
     """uint8 (3, size, size), as a viewer would show the file."""
     with _named(path), Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
+        if image.mode == "F":
+            raise ValueError("floating-point pixels have no known scale")
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
             image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
         if image.has_transparency_data:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from casn.backbones import Backbone, load_backbone
-from casn.data.features import embed
+from casn.data.features import describe_backbone, embed, without_name
 from casn.errors import InputError
 
 DINOV2 = "facebook/dinov2-small"
@@ -203,3 +203,28 @@ def test_dinov2_features_match_the_reference_table(shared, unavailable):
     assert [f"{domain[row]}/{y[row]}" for row in nearest] == kinds
     assert cosines.min() > 0.99
     assert_close(features.norm(dim=1), x[nearest].norm(dim=1), rtol=0.02, atol=0)
+
+
+def test_the_same_weights_in_another_architecture_are_another_backbone(images, tmp_path):
+    def load(activation):
+        torch.manual_seed(0)
+        config = transformers.ViTConfig(**TINY_VISION, hidden_act=activation, initializer_range=0.5)
+        return load_backbone(
+            save_transformers(transformers.ViTModel(config), tmp_path / activation)
+        )
+
+    first, second = load("gelu"), load("quick_gelu")
+    assert not torch.allclose(first(images), second(images))
+    assert without_name(describe_backbone("", first)) != without_name(describe_backbone("", second))
+
+
+def test_a_masked_autoencoder_sees_the_whole_image(images, tmp_path):
+    network = transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY_VISION))
+    backbone = load_backbone(save_transformers(network, tmp_path))
+    torch.testing.assert_close(backbone(images), backbone(images))
+
+
+def test_a_feature_map_without_a_pooler_is_averaged(images, tmp_path):
+    config = transformers.PoolFormerConfig(hidden_sizes=[4, 4, 4, 8], depths=[1, 1, 1, 1])
+    backbone = load_backbone(save_transformers(transformers.PoolFormerModel(config), tmp_path))
+    assert backbone(images).shape == (2, 8)

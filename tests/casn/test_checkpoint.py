@@ -54,3 +54,10 @@ def test_a_newer_format_asks_for_an_upgrade(make_trainer, path):
     path.write_bytes(serialise(make_trainer("erm").algorithm, DESCRIPTION | {"format": 99}))
     with pytest.raises(InputError, match=r"format 99\. Upgrade"):
         load_checkpoint(path)
+
+
+def test_a_checkpoint_of_an_unknown_row_is_refused(make_trainer, tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(serialise(make_trainer("erm").algorithm, {"row": "new", "classes": [*"abc"]}))
+    with pytest.raises(InputError, match="new"):
+        load_checkpoint(path)

@@ -247,3 +247,12 @@ def test_every_row_learns_on_cuda(make_trainer, table, hparams, row):
     *_, last = trainer.train()
     assert all(parameter.is_cuda for parameter in trainer.algorithm.parameters())
     assert last.accuracy["in"]["c"] > 0.9
+
+
+def test_other_draws_during_a_run_do_not_change_it(make_trainer):
+    expected = list(make_trainer("casn-base", eval_every=3).train())
+    evaluations = []
+    for evaluation in make_trainer("casn-base", eval_every=3).train():
+        evaluations.append(evaluation)
+        torch.rand(1)  # As load_checkpoint does when it builds a network.
+    assert evaluations == expected

@@ -113,3 +113,10 @@ def test_the_fingerprint_follows(image_root, change, source, target):
     before = read_folder(image_root).fingerprint()
     change(image_root / source, image_root / target)
     assert read_folder(image_root).fingerprint() != before
+
+
+def test_a_domain_folder_without_readable_images_is_reported(write_images, image_root, caplog):
+    write_images(image_root, [f"cartoon/{c}/{i}.gif" for c in ("cat", "dog") for i in range(3)])
+    data = open_dataset(str(image_root))
+    assert data.domains == ("art", "photo")
+    assert "cartoon is no domain" in caplog.text

@@ -77,3 +77,9 @@ def test_an_image_too_large_to_decode_is_named(image_root, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(InputError, match=r"cat/0\.png cannot be read as an image .*36 pixels"):
         load_image(image_root / "art/cat/0.png", 4)
+
+
+def test_a_floating_point_image_is_not_read_as_black(tmp_path):
+    Image.fromarray(np.full((4, 4), 0.5, np.float32)).save(tmp_path / "scan.tif")
+    with pytest.raises(InputError, match=r"scan\.tif"):
+        load_image(tmp_path / "scan.tif", 4)
