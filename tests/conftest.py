@@ -1,5 +1,8 @@
+import logging
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,3 +53,29 @@ def blobs():
         return {"x": x.astype(np.float32), "y": y, "domain": np.array(domains)[domain]}
 
     return make
+
+
+@pytest.fixture(scope="session")
+def casn_command():
+    return str(Path(sys.executable).with_name("casn"))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command in this process, and gives its exit status and both outputs."""
+    from casn.__main__ import main
+
+    def run(*arguments):
+        log = logging.getLogger("casn")
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["casn", *map(str, arguments)])
+            patch.setattr(log, "handlers", [])
+            patch.setattr(log, "propagate", True)
+            with pytest.raises(SystemExit) as stop:
+                main()
+        log.setLevel(logging.NOTSET)
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run

@@ -4,9 +4,11 @@ Each run of a sweep is a fresh Tuner, fed from our own record. Tuner.restore wou
 trials again, cannot extend a sweep, and breaks when the folder moves.
 """
 
+import logging
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,23 +40,44 @@ class Job:
     trial: Trial
 
 
-class _FromAgenda(Searcher):
-    def __init__(self, agenda: Agenda) -> None:
+class _Dispatcher(Searcher):
+    """Hands Tune the agenda's trials, and settles each of them exactly once.
+
+    It also retries a trial whose worker was lost. Tune's `max_failures` gives up on one whose
+    reused actor dies between two trials.
+    """
+
+    def __init__(self, agenda: Agenda, deliver: Callable[[Result], None]) -> None:
         super().__init__()
-        self.agenda = agenda
+        self.agenda, self.deliver = agenda, deliver
+        self.out: dict[str, Trial] = {}
+        self.again: list[Trial] = []
+        self.losses: Counter[str] = Counter()
 
     def suggest(self, trial_id: str) -> Any:
-        if not self.agenda.remaining:
-            return Searcher.FINISHED
-        trial = self.agenda.take()
-        return None if trial is None else {"job": Job(trial)}
+        trial = self.again.pop() if self.again else self.agenda.take()
+        if trial is None:
+            return None if self.out else Searcher.FINISHED
+        self.out[trial_id] = trial
+        return {"job": Job(trial)}
+
+    def settle(self, trial_id: str, outcome: Result | BaseException) -> None:
+        trial = self.out.pop(trial_id, None)
+        if trial is None:  # Its worker died after the result had come.
+            return
+        if isinstance(outcome, Result):
+            self.deliver(outcome)
+        elif self.losses[trial.key] < RETRIES:
+            self.losses[trial.key] += 1
+            self.again.append(trial)
+        else:
+            self.deliver(Result(as_failed(trial, outcome, time.time())))
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """Results reach the agenda through the record."""
+        """Tune swallows what is raised here, so outcomes come by way of `_Collector`."""
 
     def __getstate__(self) -> dict[str, Any]:
-        # Tune pickles its searcher into snapshots that we never restore.
-        return {name: value for name, value in vars(self).items() if name != "agenda"}
+        return {}  # Tune pickles its searcher into snapshots that we never restore.
 
 
 class _NewestFirst(FIFOScheduler):
@@ -65,23 +88,23 @@ class _NewestFirst(FIFOScheduler):
 
 
 class _Collector(ray_tune.Callback):
-    def __init__(self, deliver: Callable[[Result], None]) -> None:
-        self.deliver = deliver
-        self.arrived: list[Result] = []
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.arrived: list[tuple[str, Result | BaseException]] = []
 
-    def on_trial_result(self, result: dict[str, Any], **info: Any) -> None:
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
         # Tune keeps every trial's last result in memory, so the payload is taken out.
-        self.arrived.append(result.pop("result"))
+        self.arrived.append((trial.trial_id, result.pop("result")))
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or RuntimeError("its worker was lost")
-        cause = getattr(error, "cause", None) or error
-        self.arrived.append(Result(as_failed(trial.config["job"].trial, cause, time.time())))
+        error = trial.get_pickled_error()
+        lost = RuntimeError(f"its worker died {RETRIES + 1} times, perhaps for lack of memory")
+        self.arrived.append((trial.trial_id, getattr(error, "cause", None) or lost))
 
     def on_step_end(self, **info: Any) -> None:
         # Only here does an error of ours, such as a full disk, reach the caller unchanged.
         while self.arrived:
-            self.deliver(self.arrived.pop(0))
+            self.dispatcher.settle(*self.arrived.pop(0))
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -89,7 +112,7 @@ class _Collector(ray_tune.Callback):
 
 def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None]) -> None:
     """Run all of the agenda. `deliver` must record each result and release its trial."""
-    allocation = workload.allocation
+    allocation, dispatcher = workload.allocation, _Dispatcher(agenda, deliver)
     trainable = ray_tune.with_resources(
         ray_tune.with_parameters(TrialWorker, workload=workload),
         {"cpu": allocation.cpus, "gpu": allocation.gpus},
@@ -98,7 +121,7 @@ def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None
         ray_tune.Tuner(
             trainable,
             tune_config=ray_tune.TuneConfig(
-                search_alg=_FromAgenda(agenda),
+                search_alg=dispatcher,
                 scheduler=_NewestFirst(),
                 num_samples=-1,
                 max_concurrent_trials=allocation.slots,
@@ -109,8 +132,7 @@ def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None
                 name="casn",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[_Collector(deliver)],
-                failure_config=ray_tune.FailureConfig(max_failures=RETRIES),
+                callbacks=[_Collector(dispatcher)],
                 checkpoint_config=ray_tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
@@ -120,8 +142,13 @@ def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None
 def _environment() -> Iterator[None]:
     added = ENVIRONMENT.keys() - os.environ.keys()
     os.environ.update({name: ENVIRONMENT[name] for name in added})
+    # Tune logs a traceback for each lost worker, and misses the files of the loggers we disable.
+    tune_log = logging.getLogger("ray.tune")
+    level = tune_log.level
+    tune_log.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
+        tune_log.setLevel(level)
         for name in added:
             del os.environ[name]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from analysis.record import Cell, Manifest, Record, Trial, read_trial, trial_path
 from analysis.selection import held_out_accuracy, pick_step, select, val_accuracy
@@ -102,8 +103,11 @@ class Mirror:
         if SUMMARY not in self.runs:
             self._create(SUMMARY, {"mlflow.runName": SUMMARY, "casn.summary": "true"}, None)
         run = self.runs[SUMMARY]
+        # The client remembers where a run's artifacts were, even after the folder has moved.
+        location = self.client.get_run(run.id).info.artifact_uri
+        artifacts = get_artifact_repository(location, self.client.tracking_uri)
         for table in tables:
-            self.client.log_artifact(run.id, str(table))
+            artifacts.log_artifact(str(table))
         # The description is what the run's page shows first. MLflow limits a tag's length.
         text = tables[0].read_text(encoding="utf-8")
         self.client.set_tag(run.id, "mlflow.note.content", text if len(text) < 5000 else "")

@@ -81,7 +81,7 @@ class Sweep:
 
     def describe(self) -> str:
         """The cells and the trial count, for a dry run."""
-        record, _ = self._record(None)
+        record, _ = self.open_record(None)
         to_run = {cell: len(missing_indices(record, cell)) for cell in record.cells}
         lines = [
             [cell.row, cell.test_domain, *map(str, (cell.seed, self.plan.budgets[cell.row], left))]
@@ -97,12 +97,12 @@ class Sweep:
         backbone = identity = None
         if name := self.spec.model.backbone:
             if (self.folder / MANIFEST).exists():
-                self._record(None)  # Refuse what we can before the slow load.
+                self.open_record(None)  # Refuse what we can before the slow load.
             log.info("Loading %s.", name)
             backbone = load_backbone(name)
             identity = describe_backbone(name, backbone)
         with store.locked(self.folder), ExitStack() as mirroring:
-            record, aside = self._record(identity)
+            record, aside = self.open_record(identity)
             if record.manifest.name != self.spec.name:
                 log.warning("%s keeps its first name, %s.", self.folder, record.manifest.name)
             agenda = Agenda(record, self.rows)
@@ -113,7 +113,7 @@ class Sweep:
             store.write_tables(record)
         return record
 
-    def _record(self, backbone: dict[str, Any] | None) -> tuple[Record, list[Trial]]:
+    def open_record(self, backbone: dict[str, Any] | None) -> tuple[Record, list[Trial]]:
         manifest = new_manifest(self.spec, self.rows, self.plan, self.data, backbone)
         if (self.folder / MANIFEST).exists():
             return continue_record(read_record(self.folder), manifest, self.redo)

@@ -1,6 +1,7 @@
 """One trial: its identity, and running it in this process."""
 
 import math
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -59,6 +60,7 @@ def run_trial(
     """Train, keeping the model at its selected step. A fault becomes the trial's status."""
     worker = {
         "host": socket.gethostname(),
+        "pid": os.getpid(),
         "device": device.type,
         "threads": torch.get_num_threads(),
     }

@@ -28,6 +28,7 @@ class TrialWorker(ray_tune.Trainable):
     def step(self) -> dict[str, Any]:
         shared = self.workload
         result = run_trial(self.config["job"].trial, shared.manifest, shared.data, self.device)
+        result.trial.worker["gpus"] = self.trial_resources.required_resources.get("GPU", 0)
         return {"done": True, "result": result}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+import casn
+
+
+def test_best_lists_every_cell_and_says_which_are_missing(cli, write_sweep, two_seeds):
+    folder = write_sweep(two_seeds[:-2], {"erm": 2}, seeds=(0, 1))
+    (folder / "checkpoints").mkdir()
+    checkpoint = folder / "checkpoints" / "erm-a-0-0.safetensors"
+    checkpoint.touch()
+    first, second, _, last = json.loads(cli("best", folder, "--json").out)
+    expected = {
+        "algorithm": "erm",
+        "test_domain": "a",
+        "seed": 0,
+        "trial": 0,
+        "step": 10,
+        "hparams": {"lr": 0.1},
+        "val_accuracy": 0.9,
+        "test_accuracy": 0.6,
+        "checkpoint": str(checkpoint),
+    }
+    assert {key: first[key] for key in expected} == expected
+    assert second["checkpoint"] is None
+    assert (last["test_accuracy"], last["note"]) == (None, "missing: of 2 planned, 2 pending")
+    text = cli("best", folder, "--test-domain", "b", "--seed", 0, "--algorithm", "ERM").out
+    assert "| erm       | b        | 0    | 0     | 10   | 90.0  | 90.0   | lr=0.1 " in text
+    assert text.count("| erm") == 1
+
+
+def test_casn_stands_for_any_variant_and_no_algorithm_for_any_row(write_sweep, trial):
+    trials = [
+        trial("erm", "a", 0, 0, 0.9, 0.1),
+        trial("casn-base", "a", 0, 0, 0.7, 0.9, exogeneity="base"),
+        trial("casn-irm", "a", 0, 0, 0.8, 0.2, exogeneity="irm"),
+    ]
+    folder = write_sweep(trials, {"erm": 1, "casn-base": 1, "casn-irm": 1})
+    best = casn.best_config(folder, test_domain="a", algorithm="casn", seed=0)
+    assert (best.algorithm, best.hparams["exogeneity"], best.test_accuracy) == ("casn", "irm", 0.2)
+    assert casn.best_config(folder, test_domain="a").algorithm == "erm"
+
+
+def test_seeds_that_tried_the_same_configurations_are_averaged(write_sweep, trial):
+    scores = {(0, 0): 0.9, (1, 0): 0.5, (0, 1): 0.7, (1, 1): 0.8}
+    trials = [trial("erm", "a", s, i, val, 0.5, lr=i) for (s, i), val in scores.items()]
+    best = casn.best_config(write_sweep(trials, {"erm": 2}, (0, 1), "a"))
+    assert (best.hparams, best.seed) == ({"lr": 1}, 1)
+    assert "mean" in best.basis
+
+
+def test_else_the_best_seed_wins(write_sweep, two_seeds):
+    best = casn.best_config(write_sweep(two_seeds, {"erm": 2}, (0, 1)), test_domain="a")
+    assert (best.seed, best.val_accuracy, best.test_accuracy) == (0, 0.9, 0.6)
+    assert "seed that validated best" in best.basis
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ({}, "Set test_domain: a, b"),
+        ({"test_domain": "z"}, "no held-out domain 'z'. It has a, b"),
+        ({"test_domain": "a", "algorithm": "casn"}, "no algorithm 'casn'. It has erm"),
+        ({"test_domain": "a", "seed": 4}, "no seed 4. It has 0"),
+        ({"test_domain": "b"}, "No trial on b can be selected: of 2 planned, 2 pending"),
+    ],
+)
+def test_a_question_without_an_answer_says_why(write_sweep, two_seeds, question, message):
+    with pytest.raises(casn.ResultsError, match=message):
+        casn.best_config(write_sweep(two_seeds[:2], {"erm": 2}), **question)
