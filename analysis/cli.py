@@ -20,6 +20,7 @@ from analysis.tables import build_table
 
 app = typer.Typer()
 log = logging.getLogger("casn")
+SHOWN = ("exogeneity", "lambda", "delta", "lr")
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -50,8 +51,11 @@ def report(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to a file.")] = None,
 ) -> None:
     """Print the table of per-domain, average and worst accuracy."""
+    suffix = output.suffix.lower() if output and not format else ""
+    if suffix in (".tex", ".json", ".html", ".htm"):
+        raise ResultsError(f"There is no {suffix} report in this release. Use .md or .csv.")
     tables = [build_table(read_record(source), selection, ddof) for source in sources]
-    if format is Format.csv or (not format and output and output.suffix.lower() == ".csv"):
+    if format is Format.csv or suffix == ".csv":
         # Two sweeps on one data set must stay apart in the CSV's lines.
         uses = Counter(table.dataset for table in tables)
         text = to_csv([
@@ -93,9 +97,14 @@ def best(
     if as_json:
         print(json.dumps(entries, indent=2, default=str))
         return
-    header = ["algorithm", "held out", "seed", "trial", "step", "val %", "test %", "settings"]
-    print(markdown_grid(header, [_line(entry) for entry in entries]))
-    print(f"\nSelection rule: {record.manifest.spec['selection']}. --json adds the checkpoints.")
+    header = ["algorithm", "held out", "seed", "trial", "step", "val %", "test %", *SHOWN]
+    lines = [_line(entry) for entry in entries]
+    print(markdown_grid(header, lines), end="\n\n")
+    for cell, entry in zip(cells, entries, strict=True):
+        if entry["note"]:
+            print(f"{cell} is {entry['note']}.")
+    rule = record.manifest.spec["selection"]
+    print(f"Selection rule: {rule}. --json has every setting, and the checkpoints.")
 
 
 def _entry(record: Record, one: Outcome) -> dict[str, Any]:
@@ -114,16 +123,13 @@ def _entry(record: Record, one: Outcome) -> dict[str, Any]:
 def _line(entry: dict[str, Any]) -> list[str]:
     cell = [entry["algorithm"], entry["test_domain"], str(entry["seed"])]
     if entry["hparams"] is None:
-        return [*cell, "", "", "", "", entry["note"]]
-    settings = " ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in entry["hparams"].items()
-    )
+        return [*cell, "missing", *[""] * (3 + len(SHOWN))]
+    settings = (entry["hparams"].get(name, "") for name in SHOWN)
     return [
         *cell,
         str(entry["trial"]),
         str(entry["step"]),
         f"{100 * entry['val_accuracy']:.1f}",
         f"{100 * entry['test_accuracy']:.1f}",
-        settings + (f" ({entry['note']})" if entry["note"] else ""),
+        *(f"{value:.3g}" if isinstance(value, float) else str(value) for value in settings),
     ]

@@ -28,6 +28,11 @@ def departures(manifest: Manifest) -> list[str]:
     ):
         if ours != theirs:
             found.append(f"{label} {_plain(ours)}, not {_plain(theirs)}")
+    held_out = {domain for group in manifest.plan.test_domains for domain in group}
+    if never := [domain for domain in manifest.data["domains"] if domain not in held_out]:
+        found.append(f"never held out: {', '.join(never)}")
+    if any(len(group) > 1 for group in manifest.plan.test_domains):
+        found.append("a column such as a+b is the mean of domains held out together")
     if spec["space"]:
         found.append(f"the spec sets the search for {', '.join(spec['space'])}")
     if spec["train_domains"]:

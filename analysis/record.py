@@ -129,10 +129,13 @@ class Manifest:
     data: dict[str, Any]
     backbone: dict[str, Any] | None
     precision: str
-    versions: dict[str, str]
+    environments: list[dict[str, Any]]
+    """The library `versions` of each run since which they changed, and its time as `since`."""
     rows: dict[str, dict[str, Any]]
     """The version and search space of every row that ever ran here, planned now or not."""
     plan: Plan
+    redone: list[str] = field(default_factory=list)
+    """The rows that the latest run was told to redo."""
 
 
 class Record:

@@ -26,7 +26,10 @@ def to_markdown(table: Table) -> str:
         for line in table.lines
     ]
     header = ["algorithm", *map(_escape, table.domains), "average", "worst", "trials"]
-    seeds = f"mean ± standard error over {table.seeds} seeds" if table.seeds > 1 else "one seed"
+    ddof = "" if table.ddof == 1 else f" (ddof {table.ddof})"
+    seeds = (
+        f"mean ± standard error{ddof} over {table.seeds} seeds" if table.seeds > 1 else "one seed"
+    )
     notes = [f"Selection rule: {table.selection} ({RULES[table.selection]}).", *table.setup]
     if any(line.row == COMBINED_ROW for line in table.lines):
         notes.append(

@@ -18,6 +18,9 @@ class Pick:
     val_accuracy: float
     test_accuracy: float
 
+    def accuracy_on(self, held_out: str) -> float:
+        return self.trial.accuracy["in"][held_out][self.trial.steps.index(self.step)]
+
 
 def check_rule(rule: str) -> None:
     if rule not in RULES:

@@ -39,6 +39,7 @@ class Table:
     dataset: str
     selection: str
     seeds: int
+    ddof: int
     domains: list[str]
     lines: list[Line]
     setup: list[str]
@@ -61,18 +62,36 @@ def build_table(record: Record, selection: str | None = None, ddof: int = 1) -> 
         lines.append(_line(outcomes, ddof))
         if row != COMBINED_ROW:
             caveats += filter(None, map(_caveat, outcomes))
-    if left_out := sum(trial.status != "failed" for trial in record.unplanned):
-        caveats.append(f"Left out: {left_out} trials that an earlier, wider spec asked for.")
+    if note := left_out(record):
+        caveats.append(note)
     return Table(
         name=manifest.name,
         dataset=manifest.data["name"],
         selection=selection,
         seeds=len(plan.seeds),
+        ddof=ddof,
         domains=[domain_label(domains) for domains in plan.test_domains],
         lines=lines,
         setup=describe_setup(manifest),
         caveats=caveats,
     )
+
+
+def left_out(record: Record) -> str | None:
+    """Says which results the folder holds beyond its plan."""
+    plan = record.manifest.plan
+    trials = [trial for trial in record.unplanned if trial.status != "failed"]
+    beyond = set()
+    for trial in trials:
+        if trial.row not in plan.budgets:
+            beyond.add(f"the row {trial.row}")
+        elif trial.test_domains not in plan.test_domains:
+            beyond.add(f"the held-out domain {trial.cell.test_domain}")
+        else:
+            beyond.add("a larger budget" if trial.seed in plan.seeds else f"seed {trial.seed}")
+    if not trials:
+        return None
+    return f"Left out: {len(trials)} trials of an earlier spec, for {', '.join(sorted(beyond))}."
 
 
 def standard_error(values: Sequence[float], ddof: int) -> float | None:
@@ -99,7 +118,7 @@ def _line(outcomes: list[list[Outcome]], ddof: int) -> Line:
     ]
     by_seed = [None if None in values else fmean(values) for values in zip(*scores, strict=True)]
     average = _figure(by_seed, ddof)
-    worst = average if average.mean is None else min(domains, key=lambda one: one.mean or 0)
+    worst = average if average.mean is None else _worst(outcomes, ddof)
     provisional = any(one.provisional for one in domains)
     return Line(
         row=outcomes[0][0].cell.row,
@@ -108,6 +127,19 @@ def _line(outcomes: list[list[Outcome]], ddof: int) -> Line:
         average=replace(average, provisional=provisional),
         worst=replace(worst, provisional=provisional),
     )
+
+
+def _worst(outcomes: list[list[Outcome]], ddof: int) -> Figure:
+    """The lowest single domain, which a mean over those held out together would hide."""
+    figures = (
+        replace(
+            _figure([100 * one.winner.accuracy_on(domain) for one in seeds if one.winner], ddof),
+            domain=domain,
+        )
+        for seeds in outcomes
+        for domain in seeds[0].cell.test_domains
+    )
+    return min(figures, key=lambda figure: figure.mean or 0)
 
 
 def _figure(by_seed: Sequence[float | None], ddof: int) -> Figure:

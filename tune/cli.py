@@ -48,8 +48,7 @@ def sweep(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Run, resume or extend a sweep, then print its table."""
-    again = "the same command" + (" without --redo" if redo else "")
-    with _interruptible(f"Finished trials are saved. Run {again} to resume."):
+    with _interruptible("Finished trials are saved. Run the same command to resume."):
         checked = _load(spec, settings)
         from analysis.results import Results
         from tune.sweep import prepare
@@ -62,6 +61,7 @@ def sweep(
     print(results, end="", flush=True)
     folder = shlex.quote(str(out or Path("runs", checked.name)))
     if not results.complete:
+        again = "the same command" + (" without --redo" if redo else "")
         _say(f"\nSome trials failed. `casn status {folder}` says why, and {again} retries them.")
         raise typer.Exit(1)
     _say(f"\nNext: `casn best {folder}` or `casn ui {folder}`.")

@@ -5,7 +5,6 @@ trials again, cannot extend a sweep, and breaks when the folder moves.
 """
 
 import logging
-import os
 import tempfile
 import time
 from collections import Counter
@@ -20,6 +19,7 @@ from ray.tune.search import Searcher
 
 from analysis.record import Trial
 from tune.agenda import Agenda
+from tune.environment import defaulted
 from tune.trial import Result, as_failed
 from tune.worker import TrialWorker, Workload
 
@@ -117,7 +117,7 @@ def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None
         ray_tune.with_parameters(TrialWorker, workload=workload),
         {"cpu": allocation.cpus, "gpu": allocation.gpus},
     )
-    with tempfile.TemporaryDirectory(prefix="casn-") as scratch, _environment():
+    with tempfile.TemporaryDirectory(prefix="casn-") as scratch, defaulted(ENVIRONMENT), _quiet():
         ray_tune.Tuner(
             trainable,
             tune_config=ray_tune.TuneConfig(
@@ -139,9 +139,7 @@ def execute(agenda: Agenda, workload: Workload, deliver: Callable[[Result], None
 
 
 @contextmanager
-def _environment() -> Iterator[None]:
-    added = ENVIRONMENT.keys() - os.environ.keys()
-    os.environ.update({name: ENVIRONMENT[name] for name in added})
+def _quiet() -> Iterator[None]:
     # Tune logs a traceback for each lost worker, and misses the files of the loggers we disable.
     tune_log = logging.getLogger("ray.tune")
     level = tune_log.level
@@ -150,5 +148,3 @@ def _environment() -> Iterator[None]:
         yield
     finally:
         tune_log.setLevel(level)
-        for name in added:
-            del os.environ[name]

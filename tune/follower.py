@@ -8,7 +8,8 @@ from typing import Self
 
 from analysis.record import Cell, Record
 from casn.errors import first_line
-from tune.mirror import Entry, Mirror, all_entries, cell_entries
+from tune.environment import defaulted
+from tune.mirror import CLIENT_SETTINGS, Entry, Mirror, all_entries, cell_entries
 from tune.tracking import DATABASE, without_secrets
 
 RETRY_SECONDS = 10
@@ -68,6 +69,7 @@ class Follower:
                 event.set()
             self.thread.join(timeout=3)
 
+    @defaulted(CLIENT_SETTINGS)
     def _follow(self) -> None:
         mirror = None
         while not self.abandoned.is_set():

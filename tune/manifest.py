@@ -2,11 +2,13 @@
 
 import importlib.metadata
 import platform
+import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from analysis.cells import outcome
 from analysis.record import Manifest, Plan, Record, Trial
 from casn.data.dataset import FeatureTable, ImageFolder
 from casn.data.features import without_name
@@ -44,7 +46,7 @@ def new_manifest(
         },
         backbone=backbone,
         precision=spec.train.precision if isinstance(data, ImageFolder) else "fp32",
-        versions={"python": platform.python_version(), **dict(_versions())},
+        environments=[{"since": time.time(), "versions": dict(_versions())}],
         rows={name: row.signature() for name, row in rows.items()},
         plan=plan,
     )
@@ -59,6 +61,10 @@ def continue_record(
     """
     before = old.manifest
     new = replace(new, id=before.id, name=before.name, rows=before.rows | new.rows)
+    upgraded = new.environments[0]["versions"] != before.environments[-1]["versions"]
+    new.environments = before.environments + new.environments * upgraded
+    new.redone = sorted(redo)
+    redo = [row for row in redo if not _redo_was_cut_short(old, new, row)]
     kept = [trial for trial in old.everything() if trial.row not in redo]
     results = [trial for trial in kept if trial.status != "failed"]
     if kept and before.backbone and new.precision == "auto":
@@ -83,6 +89,15 @@ def continue_record(
             stale.add(row)
     aside = [trial for trial in old.everything() if trial.row in stale]
     return Record(old.folder, new, [trial for trial in kept if trial.row not in stale]), aside
+
+
+def _redo_was_cut_short(old: Record, new: Manifest, row: str) -> bool:
+    """Then the same command resumes it, as it does any sweep."""
+    before = old.manifest
+    if row not in before.redone or before.rows[row] != new.rows[row]:
+        return False
+    unfinished = any(outcome(old, cell).counts["pending"] for cell in old.cells if cell.row == row)
+    return unfinished and not any(_sweep_changes(before, new))
 
 
 def _sweep_changes(before: Manifest, now: Manifest) -> Iterator[str]:
@@ -133,6 +148,7 @@ def _describe(search: Any) -> str:
 
 
 def _versions() -> Iterator[tuple[str, str]]:
+    yield "python", platform.python_version()
     for library in LIBRARIES:
         try:
             yield library, importlib.metadata.version(library)

@@ -14,10 +14,16 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from analysis.record import Cell, Manifest, Record, Trial, read_trial, trial_path
 from analysis.selection import held_out_accuracy, pick_step, select, val_accuracy
+from tune.environment import defaulted
 from tune.store import TABLES, set_aside_keys
-from tune.tracking import ARTIFACTS, open_local_store
+from tune.tracking import artifact_location, open_local_store
 
 SUMMARY = "summary"
+CLIENT_SETTINGS = {
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # The mirror retries, and without doubling a run.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,13 @@ def all_entries(record: Record) -> list[Entry]:
     return planned + [_entry(trial, False) for trial in record.unplanned]
 
 
-def sync(record: Record, uri: str | None) -> "Mirror":
+def sync(record: Record, uri: str | None) -> None:
     """Fill or repair the mirror. The caller holds the folder's lock."""
-    mirror = Mirror(record.folder, record.manifest, uri)
-    for entry in all_entries(record):
-        mirror.put(entry)
-    mirror.put_summary()
-    return mirror
+    with defaulted(CLIENT_SETTINGS):
+        mirror = Mirror(record.folder, record.manifest, uri)
+        for entry in all_entries(record):
+            mirror.put(entry)
+        mirror.put_summary()
 
 
 class Mirror:
@@ -68,8 +74,7 @@ class Mirror:
         self.client = MlflowClient(uri or open_local_store(folder))
         experiment = self.client.get_experiment_by_name(manifest.name)
         if experiment is None:
-            own_artifacts = uri is None or uri.startswith("sqlite")
-            location = (folder / ARTIFACTS).as_uri() if own_artifacts else None
+            location = artifact_location(self.client.tracking_uri)
             self.experiment = self.client.create_experiment(manifest.name, location)
         else:
             self.experiment = experiment.experiment_id

@@ -1,5 +1,6 @@
 """The rows of a spec, each with the space that it searches."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -12,6 +13,7 @@ from tune.spec import Spec, spec_error
 
 FAMILY = "casn"
 TRUTH = {"true": True, "yes": True, "false": False, "no": False}
+log = logging.getLogger("casn")
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,18 @@ def resolve_rows(spec: Spec) -> dict[str, Row]:
     names = list(dict.fromkeys(row for name in spec.algorithms for row in expand(spec, name)))
     # The more specific entry wins: a row's own, then its family's, then the general one.
     given: dict[str, dict[str, tuple[str, Any]]] = {name: {} for name in names}
+    written = []
     for section, targets, entries in _sections(spec, names):
         for key, value in entries.items():
+            written.append(f"{section}.{key}")
             owners = [n for n in targets if key in (h.name for h in ROWS[n].hyperparameters)]
             if not owners:
                 raise spec_error(spec, _unknown_key(section, key, targets))
             for owner in owners:
                 given[owner][key] = f"{section}.{key}", value
+    used = {key for entries in given.values() for key, _ in entries.values()}
+    for key in (key for key in written if key not in used):
+        log.warning("%s has no effect: each row has its own entry for it in space.", key)
     rows = {name: _row(spec, name, given[name]) for name in names}
     _check_effective(spec, rows, given)
     return rows

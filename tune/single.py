@@ -1,6 +1,7 @@
 """One run in this process, without Ray, MLflow or a sweep folder."""
 
 import logging
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,8 @@ def train_once(
     name = (algorithm or next((row for row in rows if row != "erm"), "erm")).lower()
     if name not in rows:
         raise InputError(f"--algorithm {name} names no row of the spec: {', '.join(rows)}.")
-    if checkpoint and checkpoint.exists():
-        raise InputError(f"--checkpoint {checkpoint} exists. Remove it, or choose another file.")
+    if checkpoint:
+        _check_writable(checkpoint)
     device = allocate(spec, [this_machine()], "this machine").claim()
     data, rows = open_data(spec), {name: rows[name]}
     manifest = new_manifest(spec, rows, make_plan(spec, rows, data.domains), data, None)
@@ -73,6 +74,16 @@ def train_once(
         "hparams": planned.hparams,
         "checkpoint": saved and str(saved.absolute()),
     }
+
+
+def _check_writable(checkpoint: Path) -> None:
+    if checkpoint.exists():
+        raise InputError(f"--checkpoint {checkpoint} exists. Remove it, or choose another file.")
+    nearest = next(path for path in checkpoint.absolute().parents if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(
+            f"--checkpoint {checkpoint} cannot be written in {nearest}. Choose another."
+        )
 
 
 def _report(trial: Trial) -> None:

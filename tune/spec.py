@@ -56,10 +56,12 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _unless_all(value: Any) -> Any:
+    return None if _lower(value) == "all" else value
+
+
 def _held_out(value: Any) -> Any:
-    if value is None or _lower(value) == "all":
-        return None
-    value = _listed(value)
+    value = _listed(_unless_all(value))
     return [_listed(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
@@ -124,7 +126,7 @@ class Spec(Section):
         None
     )
     """None stands for `all`."""
-    train_domains: Names | None = None
+    train_domains: Annotated[Names | None, BeforeValidator(_unless_all)] = None
     seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
     selection: Annotated[Literal["training-domain", "leave-one-domain-out", "oracle"], AnyCase] = (
         "training-domain"
@@ -153,7 +155,7 @@ def load_spec(
     """
     origin, base = "spec", Path.cwd()
     if isinstance(source, Spec):
-        origin, settings = source._origin, source.model_dump()
+        origin, settings = source._origin, source.model_dump(exclude_unset=True)
     elif isinstance(source, Mapping):
         settings = _plain(source)
     else:

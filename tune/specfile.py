@@ -11,6 +11,7 @@ from casn.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+NO_BREAK_SPACE = "\xa0"
 
 
 def read_spec_file(path: Path) -> dict[str, Any]:
@@ -49,8 +50,12 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tab = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{where}{line} is not valid YAML: {error.problem}.{tab}") from error
+        hint = ""
+        if "'\\t'" in str(error.problem):
+            hint = " Indent with spaces, not tabs."
+        elif NO_BREAK_SPACE in (text if isinstance(text, str) else text.decode(errors="ignore")):
+            hint = " It has no-break spaces, as pasted text may. Replace them with plain ones."
+        raise InputError(f"{where}{line} is not valid YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{where} is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError:

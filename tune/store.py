@@ -1,5 +1,6 @@
 """Writing the sweep folder: one process at a time, and each file whole or not at all."""
 
+import itertools
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -79,13 +80,12 @@ def begin(record: Record, aside: Sequence[Trial]) -> None:
     folder = record.folder
     # Trials move before the manifest changes, so that none is ever read under the wrong one.
     destination = folder / SET_ASIDE / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
-    for trial in aside:
-        destination.mkdir(parents=True, exist_ok=True)
-        for path in (trial_path(folder, trial.key), checkpoint_path(folder, trial.key)):
-            if path.exists():
-                path.rename(destination / path.name)
     if aside:
         write_atomically(destination / MANIFEST, (folder / MANIFEST).read_bytes())
+    for trial, locate in itertools.product(aside, (trial_path, checkpoint_path)):
+        if locate(folder, trial.key).exists():
+            locate(destination, trial.key).parent.mkdir(exist_ok=True)
+            locate(folder, trial.key).rename(locate(destination, trial.key))
     for name in TABLES:
         (folder / name).unlink(missing_ok=True)
     write_atomically(folder / MANIFEST, json.dumps(asdict(record.manifest), indent=1).encode())
@@ -114,7 +114,7 @@ def write_tables(record: Record) -> None:
 
 
 def set_aside_keys(folder: Path) -> set[str]:
-    return {path.stem for path in (folder / SET_ASIDE).glob("*/*.json")}
+    return {path.stem for path in (folder / SET_ASIDE).glob(f"*/{TRIALS}/*.json")}
 
 
 def _drop_losing_checkpoints(record: Record, cell: Cell) -> None:

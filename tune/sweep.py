@@ -4,18 +4,20 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analysis.record import MANIFEST, Plan, Record, Trial, read_record
 from analysis.render import markdown_grid
 from analysis.results import Results
+from analysis.tables import left_out
 from casn.backbones import Backbone, load_backbone
 from casn.data.dataset import FeatureTable, ImageFolder
 from casn.data.features import FeatureCache, describe_backbone
 from casn.errors import InputError
 from tune import store
+from tune.advice import doubts
 from tune.agenda import Agenda, missing_indices
 from tune.connection import check_reachable, connected
 from tune.manifest import continue_record, new_manifest
@@ -66,7 +68,10 @@ def prepare(
     address = address or os.environ.get("RAY_ADDRESS")
     check_reachable(spec, address)
     data = open_data(spec)
-    return Sweep(spec, rows, make_plan(spec, rows, data.domains), data, folder, redone, address)
+    plan = make_plan(spec, rows, data.domains)
+    for doubt in doubts(spec, rows):
+        log.warning(doubt)
+    return Sweep(spec, rows, plan, data, folder, redone, address)
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,8 @@ class Sweep:
 
     def describe(self) -> str:
         """The cells and the trial count, for a dry run."""
-        record, _ = self.open_record(None)
+        record, aside = self.open_record(None)
+        self._warn_of_changes(record)
         to_run = {cell: len(missing_indices(record, cell)) for cell in record.cells}
         lines = [
             [cell.row, cell.test_domain, *map(str, (cell.seed, self.plan.budgets[cell.row], left))]
@@ -91,6 +97,7 @@ class Sweep:
             f"{markdown_grid(['algorithm', 'held out', 'seed', 'trials', 'to run'], lines)}\n\n"
             f"{len(lines)} cells and {self.plan.size} trials, {sum(to_run.values())} of them to "
             f"run, by {self.spec.search.method} search into {self.folder}"
+            + (f"\n{len(aside)} trials would be set aside." if aside else "")
         )
 
     def run(self) -> Record:
@@ -103,8 +110,7 @@ class Sweep:
             identity = describe_backbone(name, backbone)
         with store.locked(self.folder), ExitStack() as mirroring:
             record, aside = self.open_record(identity)
-            if record.manifest.name != self.spec.name:
-                log.warning("%s keeps its first name, %s.", self.folder, record.manifest.name)
+            self._warn_of_changes(record)
             agenda = Agenda(record, self.rows)
             if agenda.remaining:
                 self._train(agenda, aside, backbone, mirroring)
@@ -115,9 +121,23 @@ class Sweep:
 
     def open_record(self, backbone: dict[str, Any] | None) -> tuple[Record, list[Trial]]:
         manifest = new_manifest(self.spec, self.rows, self.plan, self.data, backbone)
-        if (self.folder / MANIFEST).exists():
-            return continue_record(read_record(self.folder), manifest, self.redo)
-        return Record(self.folder, manifest, []), []
+        if not (self.folder / MANIFEST).exists():
+            return Record(self.folder, replace(manifest, redone=sorted(self.redo)), []), []
+        old = read_record(self.folder)
+        if "keep" not in self.spec.model_fields_set:  # A mere default must delete no checkpoint.
+            manifest.spec["keep"] = old.manifest.spec["keep"]
+        return continue_record(old, manifest, self.redo)
+
+    def _warn_of_changes(self, record: Record) -> None:
+        manifest = record.manifest
+        if manifest.name != self.spec.name:
+            log.warning("%s keeps its first name, %s.", self.folder, manifest.name)
+        if note := left_out(record):
+            log.warning("%s To count them, list them in the spec again.", note)
+        for library in ("torch", "optuna"):
+            used = dict.fromkeys(str(one["versions"].get(library)) for one in manifest.environments)
+            if len(used) > 1:
+                log.warning("This sweep has run with %s %s.", library, " and ".join(used))
 
     def _begin(self, record: Record, aside: list[Trial], mirroring: ExitStack) -> "Follower":
         from tune.follower import Follower

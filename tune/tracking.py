@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from casn.errors import InputError
 
@@ -23,7 +23,10 @@ def choose_uri(*given: str | None) -> str | None:
         return None
     scheme = uri.partition(":")[0].partition("+")[0]
     try:
-        usable = bool(urlsplit(uri).hostname) if scheme in SERVERS else scheme in OTHER_STORES
+        if scheme in SERVERS:
+            usable = bool(urlsplit(uri).hostname) and urlsplit(uri).port != 0
+        else:
+            usable = uri == "databricks" or (scheme in OTHER_STORES and "://" in uri)
     except ValueError:
         usable = False
     if not usable:
@@ -35,9 +38,27 @@ def choose_uri(*given: str | None) -> str | None:
 
 
 def anchor_uri(uri: str, base: Path) -> str:
-    if uri.startswith(SQLITE) and not uri.startswith(SQLITE + "/"):
-        return f"{sqlite_uri(base)}/{uri.removeprefix(SQLITE)}"
-    return uri
+    path = uri.removeprefix(SQLITE)
+    if path == uri or path.startswith("/"):
+        return uri
+    if path.startswith("~/"):
+        base, path = Path.home(), path[2:]
+    return f"{sqlite_uri(base)}/{path}"
+
+
+def recorded_uri(recorded: str | None, given: str | None) -> str | None:
+    """Where a folder's mirror is. The record has no login, but MLflow's variable may have it."""
+    variable = os.environ.get("MLFLOW_TRACKING_URI")
+    if variable and without_secrets(variable) == recorded:
+        recorded = variable
+    return choose_uri(given, recorded) if given or recorded else None
+
+
+def artifact_location(uri: str) -> str | None:
+    """Beside a SQLite store. Any other store has a place of its own."""
+    if not uri.startswith(SQLITE):
+        return None
+    return (Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])).parent / ARTIFACTS).as_uri()
 
 
 def without_secrets(uri: str) -> str:

@@ -62,6 +62,7 @@ def run_trial(
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "device": device.type,
+        "torch": str(torch.__version__),
         "threads": torch.get_num_threads(),
     }
     trial = replace(

@@ -14,7 +14,7 @@ from pathlib import Path
 from analysis.record import read_manifest, read_record
 from casn.errors import InputError
 from tune import store
-from tune.tracking import DATABASE, choose_uri, is_server, sqlite_uri, without_secrets
+from tune.tracking import DATABASE, choose_uri, is_server, recorded_uri, sqlite_uri, without_secrets
 
 HOST = "127.0.0.1"
 log = logging.getLogger("casn")
@@ -23,14 +23,14 @@ log = logging.getLogger("casn")
 def sync_folder(folder: Path, tracking_uri: str | None) -> str:
     """Bring the mirror up to date, and say what it holds."""
     recorded = read_manifest(folder).spec["tracking"]["uri"]
-    return _sync(folder, choose_uri(tracking_uri, recorded))
+    return _sync(folder, recorded_uri(recorded, tracking_uri) or choose_uri())
 
 
 def serve(folder: Path, port: int) -> None:
     """Run the MLflow UI on loopback until an interrupt."""
-    uri = read_manifest(folder).spec["tracking"]["uri"]
-    if is_server(uri):
-        print(f"This sweep is tracked on a server. Open {uri}")
+    uri = recorded_uri(read_manifest(folder).spec["tracking"]["uri"], None)
+    if uri and is_server(uri):
+        print(f"This sweep is tracked on a server. Open {without_secrets(uri)}")
         return
     _check_free(port)
     try:
@@ -39,10 +39,12 @@ def serve(folder: Path, port: int) -> None:
         # A running sweep keeps its own mirror, and a read-only folder can still be shown.
         if uri is None and not (folder / DATABASE).exists():
             raise
-    store_uri = uri or sqlite_uri(folder / DATABASE)
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store_uri]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--host", HOST, "--port", str(port)]
+    environment = os.environ | {
+        "MLFLOW_BACKEND_STORE_URI": uri or sqlite_uri(folder / DATABASE),  # It may hold a login.
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
         # Its own process group, so that we can end its children and nothing else.
         server = subprocess.Popen(

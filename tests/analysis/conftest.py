@@ -50,10 +50,10 @@ def write_sweep(tmp_path):
                 "space": {},
                 "train_domains": None,
             },
-            "data": {"name": "letters"},
+            "data": {"name": "letters", "domains": ["a", "b"]},
             "backbone": {"name": "timm:resnet18"},
             "precision": "fp32",
-            "versions": {},
+            "environments": [],
             "rows": {},
             "plan": {
                 "budgets": budgets,

@@ -26,7 +26,8 @@ def test_best_lists_every_cell_and_says_which_are_missing(cli, write_sweep, two_
     assert second["checkpoint"] is None
     assert (last["test_accuracy"], last["note"]) == (None, "missing: of 2 planned, 2 pending")
     text = cli("best", folder, "--test-domain", "b", "--seed", 0, "--algorithm", "ERM").out
-    assert "| erm       | b        | 0    | 0     | 10   | 90.0  | 90.0   | lr=0.1 " in text
+    assert "| erm       | b        | 0    | 0     | 10   | 90.0  | 90.0   | " in text
+    assert "| 0.1 |" in text
     assert text.count("| erm") == 1
 
 

@@ -79,7 +79,10 @@ def test_a_figure_from_part_of_the_budget_is_marked(cli, write_sweep, two_seeds)
 def test_trials_outside_the_plan_are_left_out_and_counted(cli, write_sweep, two_seeds):
     text = cli("report", write_sweep(two_seeds, {"erm": 2}, seeds=(1,))).out
     assert "| 80.0 | 70.0 | 75.0 " in text
-    assert "Left out: 4 trials" in text
+    assert "Left out: 4 trials of an earlier spec, for seed 0." in text
+    text = cli("report", write_sweep(two_seeds, {"erm": 1}, (0, 1), "b", name="narrow")).out
+    assert "6 trials of an earlier spec, for a larger budget, the held-out domain a." in text
+    assert "never held out: a" in text
 
 
 def test_the_combined_row_picks_its_variant_by_validation(write_sweep, trial):

@@ -111,6 +111,30 @@ def test_redo_sets_one_row_aside(small, run_here, tmp_path, monkeypatch):
     assert old.isdisjoint(trial.key for trial in again)
     assert old <= store.set_aside_keys(tmp_path)
     assert len(list((tmp_path / "trials").iterdir())) == 4
+    (aside,) = (tmp_path / "set-aside").iterdir()
+    assert casn.best_config(aside, algorithm="erm").checkpoint.stem in old
+
+
+def test_the_same_command_resumes_a_redo(small, run_here, tmp_path):
+    run_here(small(), tmp_path)
+    runs = [run_here(small(), tmp_path, redo="erm", stop_after=n) for n in (1, None, None)]
+    assert [[trial.index for trial in ran] for ran in runs] == [[0], [1], [0, 1]]
+
+
+def test_a_default_keep_deletes_no_checkpoint(small, run_here, tmp_path):
+    for spec, count in ((small(keep="all"), 4), (small(), 4), (small(keep="winners"), 2)):
+        run_here(spec, tmp_path)
+        assert len(list(tmp_path.glob("checkpoints/*"))) == count
+
+
+def test_an_upgrade_keeps_the_versions_that_trained(small, run_here, tmp_path):
+    run_here(small(), tmp_path)
+    path = tmp_path / "sweep.json"
+    path.write_text(path.read_text().replace('"torch": "', '"torch": "old-'))
+    for _ in range(2):
+        run_here(small(), tmp_path)
+    used = [one["versions"]["torch"] for one in json.loads(path.read_text())["environments"]]
+    assert [version.startswith("old-") for version in used] == [True, False]
 
 
 def test_failures_are_recorded_and_retried(small, run_here, outcomes, tmp_path, monkeypatch):
@@ -160,7 +184,9 @@ def test_domains_held_out_together_share_a_column(small, run_here, tmp_path):
     assert trial.train_domains == ("b",)
     step = np.argmax(trial.accuracy["out"]["b"])
     expected = 50 * (trial.accuracy["in"]["a"][step] + trial.accuracy["in"]["c"][step])
-    assert casn.load_results(tmp_path).table().loc["erm", "a+c"] == pytest.approx(expected)
+    line = casn.load_results(tmp_path).table().loc["erm"]
+    assert line["a+c"] == pytest.approx(expected)
+    assert line["worst"] == 100 * min(trial.accuracy["in"][d][step] for d in "ac") < expected
 
 
 def test_a_second_driver_is_refused(small, tmp_path):

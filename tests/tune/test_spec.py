@@ -91,6 +91,7 @@ def test_the_most_specific_entry_of_space_wins(small):
         ("resources.gpus=999", "resources.gpus is 999 for each trial, but this machine has"),
         ("resources.cpus=9999", "resources.cpus is 9999"),
         ("tracking.uri=./mlruns", "is no MLflow server or database"),
+        ("tracking.uri=http://localhost:abc", "is no MLflow server or database"),
         ("selection=oracle", "`selection: oracle` is not in this release"),
         ("search.early_stopping=true", "is not in this release"),
         ("trials", "must be KEY=VALUE"),
@@ -111,6 +112,7 @@ def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, setting, mes
         (b"seeds: [0]", "dataset is missing"),
         (b"dataset: a\nseeds: [0]\ndataset: b", "line 3: dataset is set twice"),
         (b"dataset: a\ntrain:\n\tsteps: 1", "line 3 is not valid YAML"),
+        (b"name:\xc2\xa0a\ndataset: a", "It has no-break spaces"),
         (b"dataset: caf\xe9", "is not UTF-8"),
         (b"dataset: " + b"[" * 5000 + b"]" * 5000, "nested more than 20 deep"),
         (b"dataset: &a [*a]", "nested more than 20 deep"),
@@ -121,7 +123,7 @@ def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, setting, mes
             "more than 100,000 values",
         ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_named(cli, tmp_path, content, message):
     (tmp_path / "bad.yaml").write_bytes(content)
@@ -129,6 +131,23 @@ def test_a_bad_file_is_named(cli, tmp_path, content, message):
     assert result.status == 2
     assert "bad.yaml" in result.err
     assert message in result.err
+
+
+@pytest.mark.parametrize(
+    ("setting", "warning"),
+    [
+        ("train_domains=all", None),
+        ("space.irm_anneal=1000", "space.irm_anneal reaches 1000 in a run of 121 steps"),
+        ("search={method: tpe, trials: 6}", None),
+        ("search={method: tpe, trials: 6, parallel: 2}", "All 6 trials of a cell are random"),
+        ("space.erm={batch_size: 8, weight_decay: 0, dropout: 0}", "erm has at most 1 config"),
+        ("space.casn.delta=1", "space.delta has no effect"),
+    ],
+)
+def test_a_spec_that_would_mislead_gets_a_warning(cli, tmp_path, setting, warning):
+    result = cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path, "--dry-run", "--set", setting)
+    assert result.status == 0
+    assert (f"Warning: {warning}" in result.err) if warning else not result.err
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path):
