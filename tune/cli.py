@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated
@@ -57,7 +57,8 @@ def sweep(
         if dry_run:
             print(prepared.describe())
             return
-        results = Results(prepared.run())
+        with redirect_stdout(sys.stderr):  # Ray prints news of lost workers to standard output.
+            results = Results(prepared.run())
     print(results, end="", flush=True)
     folder = shlex.quote(str(out or Path("runs", checked.name)))
     if not results.complete:

@@ -62,7 +62,7 @@ class _Meter:
     @contextmanager
     def shown(self) -> Iterator[None]:
         if self.live:
-            with Live(self, console=self.console, refresh_per_second=1, redirect_stdout=False):
+            with Live(self, console=self.console, refresh_per_second=1):
                 yield
         else:
             self.print_line()

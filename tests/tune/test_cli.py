@@ -77,6 +77,9 @@ def test_after_kill_9_the_same_command_finishes_the_sweep(
         agent.kill()
 
     resumed = start("sweep", "spec.yaml")
+    wait_until(lambda: len(recorded(folder)) > len(finished))
+    newest = next(content for path, content in recorded(folder).items() if path not in finished)
+    os.kill(json.loads(newest)["worker"]["pid"], signal.SIGKILL)  # A worker goes the same way.
     out, err = resumed.communicate()
     assert resumed.returncode == 0, err
     run_here(spec, tmp_path / "calm")
