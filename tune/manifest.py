@@ -61,8 +61,10 @@ def continue_record(
     """
     before = old.manifest
     new = replace(new, id=before.id, name=before.name, rows=before.rows | new.rows)
-    upgraded = new.environments[0]["versions"] != before.environments[-1]["versions"]
-    new.environments = before.environments + new.environments * upgraded
+    (environment,) = new.environments
+    new.environments = list(before.environments)
+    if environment["versions"] != before.environments[-1]["versions"]:
+        new.environments.append(environment)
     new.redone = sorted(redo)
     redo = [row for row in redo if not _redo_was_cut_short(old, new, row)]
     kept = [trial for trial in old.everything() if trial.row not in redo]

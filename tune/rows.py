@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -69,13 +69,18 @@ def expand(spec: Spec, algorithm: str) -> list[str]:
     return [algorithm]
 
 
+def rows_named(name: str, rows: Iterable[str]) -> list[str]:
+    """Of these rows, the one with this name, or all of the family."""
+    return [row for row in rows if row == name or name == FAMILY == row.partition("-")[0]]
+
+
 def _sections(spec: Spec, rows: list[str]) -> list[tuple[str, list[str], Mapping[str, Any]]]:
     scopes = [FAMILY, *ROWS]
     sections: list[tuple[str, list[str], Mapping[str, Any]]] = [
         ("space", rows, {key: value for key, value in spec.space.items() if key not in scopes})
     ]
     for scope in (scope for scope in scopes if scope in spec.space):
-        targets = [row for row in rows if scope in (row, row.partition("-")[0])]
+        targets = rows_named(scope, rows)
         if not targets:
             raise spec_error(
                 spec, f"space.{scope} names no row of this sweep, which has {', '.join(rows)}."

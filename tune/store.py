@@ -31,10 +31,6 @@ SET_ASIDE = "set-aside"
 TABLES = ("table.md", "table.csv")
 
 
-class BusyError(InputError):
-    """Another process writes the folder."""
-
-
 def check_folder(folder: Path) -> None:
     """Refuse a place that is neither new, nor empty, nor a sweep's."""
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
@@ -62,7 +58,7 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise BusyError(
+        raise InputError(
             f"Another casn process is writing {folder}. Wait for it or stop it."
         ) from None
     except OSError as error:

@@ -22,7 +22,7 @@ from tune.agenda import Agenda, missing_indices
 from tune.connection import check_reachable, connected
 from tune.manifest import continue_record, new_manifest
 from tune.planning import make_plan, open_data
-from tune.rows import FAMILY, Row, resolve_rows
+from tune.rows import Row, resolve_rows, rows_named
 from tune.spec import Spec, load_spec
 from tune.tracking import choose_uri
 
@@ -186,10 +186,10 @@ def _run_trials(agenda: Agenda, workload: "Workload", follower: "Follower") -> N
 
 
 def _rows_to_redo(names: Iterable[str], rows: Mapping[str, Row]) -> set[str]:
-    redo = set()
+    redo: set[str] = set()
     for name in map(str.lower, names):
-        matches = {row for row in rows if row == name or name == FAMILY == row.partition("-")[0]}
+        matches = rows_named(name, rows)
         if not matches:
             raise InputError(f"--redo {name} names no row of this sweep: {', '.join(rows)}.")
-        redo |= matches
+        redo.update(matches)
     return redo

@@ -68,8 +68,8 @@ def without_secrets(uri: str) -> str:
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
 
 
-def is_server(uri: str | None) -> bool:
-    return uri is not None and uri.partition(":")[0] in SERVERS
+def is_server(uri: str) -> bool:
+    return uri.partition(":")[0] in SERVERS
 
 
 def sqlite_uri(path: Path) -> str:

@@ -61,10 +61,8 @@ def serve(folder: Path, port: int) -> None:
                 os.killpg(server.pid, signal.SIGTERM)
             server.wait()
         output.seek(0)
-        last_line = (output.read().decode(errors="replace").strip().splitlines() or ["no cause"])[
-            -1
-        ]
-        raise OSError(f"The MLflow server stopped: {last_line}")
+        lines = output.read().decode(errors="replace").strip().splitlines()
+        raise OSError(f"The MLflow server stopped: {lines[-1] if lines else 'no cause'}")
 
 
 def _sync(folder: Path, uri: str | None) -> str:
