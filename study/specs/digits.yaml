@@ -1,0 +1,20 @@
+# scikit-learn's small digits (Alpaydin and Kaynak), turned by six angles.
+dataset: rotated-digits
+metric: accuracy
+algorithms:
+  - erm
+  - casn
+  - casn-no-m
+  - {name: wide-delta, algorithm: casn-base, space: {delta: {low: 3, high: 30, log: true}}}
+  - groupdro
+  - coral
+  - majority
+  - logistic
+  - boosting
+seeds: [10, 11, 12, 13, 14]
+search: {method: random, trials: 3}
+space:
+  lr: {low: 3e-4, high: 3e-3, log: true}
+train: {steps: 1001, eval_every: 100}
+keep: none
+tracking: {log_models: false}
