@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ import torch
 from analysis.record.metrics import ACCURACY, METRICS
 from analysis.record.schema import MANY_DOMAINS, Trial, domain_label
 from analysis.record.sweep import Record
+from analysis.record.wording import duration, wrapped
 from analysis.tables.text import markdown_grid
 from casn.data.dataset import FeatureTable
 from casn.data.problems import counted, listed
@@ -40,6 +42,7 @@ BYTES_PER_SCORE = 20
 """Of a curve that only the trial's file has."""
 BYTES_PER_EXAMPLE = 3
 """Of stored predictions, beside the logits: its row and label, compressed."""
+SEARCHES = {"random": "a random search", "grid": "a grid", "tpe": "Optuna's TPE search"}
 T = TypeVar("T")
 
 
@@ -62,7 +65,27 @@ class _Run(NamedTuple):
     model_bytes: int
 
 
-def describe_sweep(sweep: Sweep) -> str:
+def describe_plan(sweep: Sweep) -> str:
+    """What a sweep compares, and how."""
+    plan = sweep.plan
+    held_out = [domain_label(domains) for domains in plan.test_domains]
+    if not plan.holds_out:
+        how = "No domain is held out: each is scored on its own test examples."
+    else:
+        turns = f" ({len(held_out):,} in turn)" if len(held_out) > 1 else ""
+        how = f"Domains to hold out of training and score: {listed(held_out, 8)}{turns}"
+    lines = [
+        f"Data: {sweep.data.name}",
+        f"Algorithms: {listed(list(plan.budgets), 12)}",
+        how,
+        f"Seeds: {listed(list(map(str, plan.seeds)), 8)}",
+        f"A trial is one training run, with settings from {SEARCHES[sweep.spec.search.method]}.",
+    ]
+    return "\n".join(map(wrapped, lines))
+
+
+def describe_sweep(sweep: Sweep, folder: Path) -> str:
+    """`folder` is the sweep's, as the user wrote it."""
     record, aside = sweep.open_record(None)
     sweep.warn_of_changes(record)
     plan, planned, to_run = sweep.plan, Counter[str](), Counter[str]()
@@ -71,23 +94,21 @@ def describe_sweep(sweep: Sweep) -> str:
         to_run[group.row] += len(missing_indices(record, group))
     grid = [[row, *map(str, (n, planned[row], to_run[row]))] for row, n in plan.budgets.items()]
     auxiliary = record.size - sum(plan.budgets[cell.row] for cell in record.cells)
-    extra = f" ({auxiliary} auxiliary)" if auxiliary else ""
-    held_out = [domain_label(domains) or "none" for domains in plan.test_domains]
-    lines = [
-        markdown_grid(["algorithm", "trials per cell", "trials", "to run"], grid),
-        "",
-        f"Held out: {listed(held_out, 8)}"
-        + (f" ({len(held_out):,} in turn)" if len(held_out) > 8 else "")
-        + f". Seeds: {listed(list(map(str, plan.seeds)), 8)}.",
-        f"{len(record.cells)} cells and {record.size} trials{extra}, {to_run.total()} of them "
-        f"to run, by {sweep.spec.search.method} search into {sweep.folder}",
-    ]
+    extra = f" ({auxiliary:,} of them only to validate the others)" if auxiliary else ""
+    each = "trials per domain and seed" if plan.holds_out else "trials per seed"
+    left = f", with {to_run.total():,} still to run" if to_run.total() < record.size else ""
+    total = f"In all {counted(record.size, 'trial')}{extra}{left}."
+    found = [total, f"The results go to {folder}."]
     if aside:
-        lines.append(f"{len(aside)} trials would be set aside.")
-    lines += filter(None, [sweep.sensitivity()])
-    if to_run.total():
-        lines.append(_estimate(sweep, record, +to_run))
-    return "\n".join(lines)
+        found.append(f"{counted(len(aside), 'earlier trial')} would be set aside.")
+    blocks = [
+        describe_plan(sweep),
+        markdown_grid(["algorithm", each, "trials", "to run"], grid),
+        wrapped(" ".join(found)),
+        sweep.sensitivity(),
+        wrapped(_estimate(sweep, record, +to_run)) if to_run.total() else None,
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
 def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
@@ -120,10 +141,11 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
     )
     memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return (
-        f"From a few timed steps on this machine, expect about "
-        f"{_duration(START_SECONDS + seconds / at_once)} with {counted(at_once, 'trial')} at once"
-        f"{', less what early stopping saves' if spec.search.early_stopping else ''}, "
-        f"{_size(memory)} of memory for each, and {_size(disk)} of disk."
+        f"Expect about {duration(START_SECONDS + seconds / at_once)} on this "
+        f"machine, with {counted(at_once, 'trial')} at once"
+        f"{', less what early stopping saves' if spec.search.early_stopping else ''}. "
+        f"A trial needs {_size(memory)} of memory, and the sweep {_size(disk)} of disk. "
+        "These are estimates from a few timed steps."
     )
 
 
@@ -185,7 +207,3 @@ def _bytes(model: torch.nn.Module) -> int:
 
 def _size(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(1, round(size / 1e6))} MB"
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{max(1, round(seconds / 60))} min"

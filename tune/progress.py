@@ -15,6 +15,7 @@ from analysis.record.activity import Placement, describe_failure
 from analysis.record.metrics import METRICS
 from analysis.record.schema import ORACLE, Cell, short_label
 from analysis.record.sweep import Record
+from analysis.record.wording import duration
 from analysis.selection.outcomes import count_trials, describe_counts, outcome
 from analysis.selection.rules import Rule
 from casn.data.images.feature_cache import FeatureCache, Shard
@@ -51,7 +52,7 @@ class _Meter:
     def line(self) -> str:
         if self.finish_at is None or self.done == self.total:
             return self.headline()
-        return f"{self.headline()}; about {_duration(self.finish_at - time.monotonic())} left"
+        return f"{self.headline()}; about {duration(self.finish_at - time.monotonic())} left"
 
     def print_line(self) -> None:
         self.printed_at = time.monotonic()
@@ -158,7 +159,7 @@ class SweepProgress(Listener):
             scores = [score for one in cells if (score := self.best[one]) is not None]
             lacking = len(cells) - len(scores)
             found = [f"best {self.measure} {fmean(scores):.1f}% on average"] if scores else []
-            found += [f"no usable trial in {lacking} of {len(cells)} cells"] if lacking else []
+            found += [f"{lacking} of its {len(cells)} scores are missing"] if lacking else []
             self.meter.say(f"{cell.row} is done: {'; '.join(found)}")
 
     def _are_done(self, cells: Sequence[Cell]) -> bool:
@@ -177,7 +178,7 @@ class SweepProgress(Listener):
         labels = [label for label, _ in self.columns]
         needed = sum(max(len(label), 5 * len(plan.seeds)) + 2 for label in labels) + 12
         each_seed = needed <= self.meter.console.width
-        which = "each seed" if each_seed else "mean over the seeds so far"
+        which = "one for each seed" if each_seed else "mean over the seeds"
         table = Table("held out", *labels, box=None, pad_edge=False)
         for row in plan.budgets:
             scores = [
@@ -185,7 +186,7 @@ class SweepProgress(Listener):
                 for _, held_out in self.columns
             ]
             table.add_row(row, *(_scores(seeds, each_seed) for seeds in scores))
-        self.meter.details = Group(Text(f"Best {self.measure} in %, {which}:"), table)
+        self.meter.details = Group(Text(f"Best {self.measure} so far in %, {which}:"), table)
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:
@@ -197,9 +198,3 @@ def _scores(seeds: list[float | None], each_seed: bool) -> str:
     if not each_seed:
         seeds = [_mean(seeds)]
     return " ".join("   –" if score is None else f"{score:4.1f}" for score in seeds)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -10,6 +10,7 @@ from analysis.cli import best, report
 from analysis.cli.options import Folder, Json
 from analysis.record.activity import describe_failure, describe_placement, read_activity
 from analysis.record.sweep import Record
+from analysis.record.wording import duration
 from analysis.selection.outcomes import count_trials, describe_counts, is_complete, outcome
 from analysis.sources.open import open_record
 
@@ -21,7 +22,7 @@ app.add_typer(best.app)
 
 @app.command()
 def status(folder: Folder, as_json: Json = False) -> None:
-    """Show a sweep's progress, running trials, failures with their causes, and missing cells."""
+    """Show a sweep's progress, running trials, failures with causes, and missing scores."""
     record = open_record(folder)
     state = _status(record)
     print(json.dumps(state, indent=2) if as_json else _text(state, record))
@@ -73,7 +74,7 @@ def _text(status: dict[str, Any], record: Record) -> str:
             for trial in record.planned()
             if trial.error
         ],
-        "Missing cells:": [
+        "Missing scores (algorithm/held-out domain/seed):": [
             f"{one['algorithm']}/{one['test_domain']}/seed{one['seed']}: {one['reason']}"
             for one in status["missing"]
         ],
@@ -83,17 +84,13 @@ def _text(status: dict[str, Any], record: Record) -> str:
             lines += ["", title, *(f"  {entry}" for entry in entries[:SHOWN])]
         if len(entries) > SHOWN:
             lines.append(f"  … and {len(entries) - SHOWN} more, which --json lists")
+    if not status["complete"] and not status["active"]:
+        lines += ["", "It does not seem to be running. To go on, repeat the command that began it."]
     return "\n".join(lines)
 
 
 def _running(one: dict[str, Any], steps: int) -> str:
     step = "starting" if one["step"] is None else f"step {one['step']} of {steps}"
     host = f" on {one['host']}" if one["host"] else ""
-    flag = f"; silent for {_span(one['seconds_since_step'])}" if one["silent"] else ""
-    return f"{one['trial']}: {step}, {_span(one['seconds'])}{host}{flag}"
-
-
-def _span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    flag = f"; silent for {duration(one['seconds_since_step'])}" if one["silent"] else ""
+    return f"{one['trial']}: {step}, {duration(one['seconds'])}{host}{flag}"

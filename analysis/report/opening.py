@@ -1,81 +1,30 @@
 """The sentences that open the page, for someone who has not read the paper."""
 
-from collections.abc import Sequence
-
 from analysis.record.metrics import METRICS
 from analysis.record.rows import split_row
 from analysis.record.schema import ORACLE
-from analysis.record.wording import listed
+from analysis.record.wording import joined, listed
 from analysis.report.sections import SweepReport
-from analysis.report.sentences import joined
 from analysis.selection.outcomes import is_complete
 from analysis.tables import significance as verdicts
-from analysis.tables.significance import ALPHA, BETTER, FEWEST_SEEDS, WORSE, Contrast
+from analysis.tables.answer import LARGE, Answer, findings
+from analysis.tables.significance import ALPHA, BETTER, FEWEST_SEEDS, WORSE
 
 MOST_ROWS, MOST_RANGES = 6, 3
-LARGE = 5
-"""In points. A range that reaches so far cannot pass for evidence that CaSN does not help."""
 MISSING = "missing"
 SWEEP = "casn sweep SPEC --out DIR"
-WHY_NOT = {
-    verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds",
-    verdicts.SAME_IN_EVERY_SEED: "the seeds give no measure of chance",
-    verdicts.MISSING: "some results are missing",
-    verdicts.PROVISIONAL: "trials are pending or have failed",
-    verdicts.UNEQUAL: "the methods had different numbers of trials",
-}
 
 
-class Opening:
+class Opening(Answer):
     def __init__(self, sweep: SweepReport) -> None:
-        self.sweep, self.table, comparison = sweep, sweep.table, sweep.comparison
-        self.lines = {line.row: line for line in self.table.lines}
-        contrasts = [one for one in comparison.contrasts if not self.lines[one.row].combined]
-        casn = [one for one in contrasts if sweep.is_casn(one.row)]
-        self.casn = [one for one in casn if not sweep.is_casn(one.baseline)]
-        """CaSN's rows against a baseline that is none of them."""
-        self.across = [
-            one for one in contrasts if split_row(one.row)[0] == split_row(one.baseline)[0]
-        ]
-        """The baseline on one backbone against itself on another."""
-        self.others = [one for one in contrasts if one not in self.casn and one not in self.across]
-        self.contrasts = self.casn or self.others or self.across
-        self.judged = [one for one in self.contrasts if one in comparison.judged]
-        erm = all(sweep.algorithm(one.baseline) == "erm" for one in self.contrasts)
-        self.baseline = "standard training (ERM)" if erm else comparison.baseline
+        super().__init__(sweep.comparison)
+        self.sweep = sweep
 
     @property
     def headline(self) -> str:
         if not self.sweep.winners:
             return "This sweep has no result" + " yet" * bool(self.sweep.counts["pending"]) + "."
-        if not self.casn:
-            return self.sweep.comparison.answer
-        if not self.judged:
-            why = (WHY_NOT.get(one.average.verdict, one.average.verdict) for one in self.casn)
-            return (
-                f"This sweep cannot say whether CaSN helped: {', and '.join(dict.fromkeys(why))}."
-            )
-        better, worse = self._findings(self.casn, BETTER), self._findings(self.casn, WORSE)
-        if better:
-            found = "CaSN's results are mixed." if worse else "CaSN helped on your data."
-        else:
-            found = f"CaSN did not do detectably better than {self.baseline} on your data."
-        return " ".join([found, *better, *worse])
-
-    @property
-    def doubt(self) -> str:
-        """What keeps "not detectably better" from being read as "no better"."""
-        averages = [one.average for one in self.casn if one in self.judged]
-        if self._findings(self.casn, BETTER) or not averages:
-            return ""
-        if (most := max(one.high or 0 for one in averages)) < LARGE:
-            gain = f"more than {most:.1f} points" if most > 0 else "any size"
-            said = f"With these settings, an average gain of {gain} is unlikely."
-            return said if self.judged == self.casn else ""
-        return (
-            f"That does not show that CaSN is useless: with {self.table.seeds} seeds, the scores "
-            "vary too much to rule out even a large gain."
-        )
+        return super().headline
 
     @property
     def warnings(self) -> list[str]:
@@ -107,7 +56,7 @@ class Opening:
             if others := [f"{self._average(row)} for {row}" for row in rest[:MOST_ROWS]]:
                 found.append(f"Among the other methods it is {joined(others)}.")
         if self.casn:
-            found += [*self._findings(self.others, BETTER), *self._findings(self.others, WORSE)]
+            found += [*findings(self.others, BETTER), *findings(self.others, WORSE)]
         return found + ["The table has the other rows."] * (len(shown) > MOST_ROWS)
 
     @property
@@ -116,7 +65,7 @@ class Opening:
             return []
         rows = dict.fromkeys(row for one in self.across for row in (one.baseline, one.row))
         scores = joined([f"{self._average(row)} on {split_row(row)[1]}" for row in rows])
-        found = [*self._findings(self.across, BETTER), *self._findings(self.across, WORSE)]
+        found = [*findings(self.across, BETTER), *findings(self.across, WORSE)]
         return [
             f"The average of {self.sweep.comparison.baseline} is {scores}.",
             *(found or ["No backbone is shown to be better than another."]),
@@ -227,17 +176,6 @@ class Opening:
     def _average(self, row: str) -> str:
         mean = self.lines[row].average.mean
         return MISSING if mean is None else f"{mean:.1f}%"
-
-    def _findings(self, contrasts: Sequence[Contrast], verdict: str) -> list[str]:
-        rows: dict[tuple[str, str], list[str]] = {}
-        for one in contrasts:
-            places = {"on average": one.average, "on the worst domain": one.worst}
-            if where := [place for place, found in places.items() if found.verdict == verdict]:
-                rows.setdefault((one.baseline, " and ".join(where)), []).append(one.row)
-        return [
-            f"{joined(its)} did {verdict} than {baseline} {where}."
-            for (baseline, where), its in rows.items()
-        ]
 
 
 def _points(difference: float) -> str:

@@ -12,7 +12,7 @@ from analysis.record.links import LOCAL_UI
 from analysis.record.metrics import capitalised
 from analysis.record.rows import split_row
 from analysis.record.sweep import Record
-from analysis.record.wording import listed
+from analysis.record.wording import joined, listed
 from analysis.report import grids, plots, sentences
 from analysis.report.grid import Grid
 from analysis.report.opening import Opening
@@ -47,7 +47,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"listed": listed, "capitalised": capitalised, "reach": _reach}
-    environment.filters |= {"text_and_code": _text_and_code, "joined": sentences.joined}
+    environment.filters |= {"text_and_code": _text_and_code, "joined": joined}
     environment.filters["split_row"] = split_row
     environment.globals.update(
         grids=grids, plots=plots, sentences=sentences, Opening=Opening, thumbnail=thumbnail

@@ -8,13 +8,10 @@ from statistics import fmean, median
 from analysis.diagnostics.bounds import HIGH_M, LOW_M, RowBound, is_vacuous
 from analysis.diagnostics.lambda_delta import SYMBOLS
 from analysis.diagnostics.ranges import value_text
+from analysis.record.wording import joined
 from analysis.report.sections import SweepReport
 
 MOST_VALUES = 3
-
-
-def joined(texts: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(texts[:-1]), texts[-1])))
 
 
 def what_won(sweep: SweepReport) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from analysis.record.metrics import ACCURACY
+from analysis.record.rows import row_of
 from analysis.record.schema import Cell, domain_label, short_label
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
@@ -51,6 +52,8 @@ class TableRow:
     domains: list[Estimate]
     average: Estimate
     worst: Estimate
+    algorithm: str | None = None
+    """What it ran, which a row with a name of its own does not say. None for a published row."""
     combined: bool = False
     """It picks among other rows, and so had their budgets together."""
     tuned: bool = True
@@ -129,6 +132,7 @@ def build_table(
     lines = [
         replace(
             _table_row(columns, its, winners, scorer, ddof),
+            algorithm=row_of(manifest, row).algorithm,
             combined=is_combined(record, row),
             tuned=not is_majority(record, row),
         )

@@ -105,7 +105,8 @@ class Panel:
         error = "standard error" if ddof == 1 else f"standard error (ddof {ddof})"
         over = f"mean ± {error} over {' or '.join(map(str, seeds))} seeds"
         per = "domain and seed" if holds_out else "seed"
-        return f"{text}, {'one seed' if seeds == [1] else over}. Trials are per {per}."
+        trials = f"Trials are the settings tried for each {per}."
+        return f"{text}, {'one seed' if seeds == [1] else over}. {trials}"
 
     @property
     def notes(self) -> list[str]:
@@ -285,7 +286,8 @@ def _top(column: Sequence[Estimate]) -> str | None:
 def _notes(table: Table) -> list[str]:
     if table.published:
         return table.setup
-    notes = [f"Selection rule: {describe_rule(table.selection, table.chosen_by)}."]
+    rule = describe_rule(table.selection, table.chosen_by)
+    notes = [f"Selection rule: {rule}. It picks the trial and the step behind each score."]
     if table.metric != table.chosen_by:
         notes.append(
             f"The winners were chosen by {METRICS[table.chosen_by]}. A sweep with "
@@ -296,7 +298,8 @@ def _notes(table: Table) -> list[str]:
         notes.append(table.sampling_error)
     if any(line.combined for line in table.lines):
         notes.append(
-            f"The row {COMBINED_ROW} also picks the variant by that rule, so it had more trials."
+            f"The line {COMBINED_ROW} picks the best of CaSN's variants by the same rule. It had "
+            "more trials, so it gets no verdict."
         )
     if any(one.provisional and one.mean is not None for ln in table.lines for one in ln.domains):
         notes.append("† Provisional: some of the trials behind it are pending or have failed.")

@@ -9,6 +9,7 @@ from analysis.record.schema import LEAVE_ONE_OUT, Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 
+DEPARTURES = "Departures from DomainBed's protocol"
 HOW_TRAINED = {"features": "frozen", "fine-tuning": "fine-tuned", "small-images": "from scratch"}
 
 
@@ -35,7 +36,7 @@ def describe_setup(record: Record) -> list[str]:
         data += f", without {len(skipped):,} damaged image{'s' * (len(skipped) > 1)}"
     return [
         f"Data: {data}. Backbone{'s' * (len(backbones_of(manifest)) > 1)}: {backbone}.",
-        f"Departures from DomainBed's protocol: {'; '.join(found) or 'none'}.",
+        f"{DEPARTURES}: {'; '.join(found) or 'none'}.",
         *(_named_row(one) for one in manifest.settings.algorithms if not isinstance(one, str)),
         *_repeats(manifest),
     ]

@@ -11,6 +11,7 @@ from analysis.errors import ResultsError
 from analysis.record.metrics import METRICS
 from analysis.record.rows import join_row, split_row
 from analysis.record.schema import ORACLE
+from analysis.record.wording import joined, wrapped
 from analysis.tables.build import Estimate, Table, TableRow
 
 BASELINE = "erm"
@@ -26,7 +27,7 @@ UNEQUAL, COMBINED = "no verdict: unequal budgets", "no verdict: picks among vari
 REASONS = {
     TOO_FEW_SEEDS: "too few seeds",
     SAME_IN_EVERY_SEED: "every seed gave the same difference",
-    MISSING: "some cells have no result",
+    MISSING: "some results are missing",
     PROVISIONAL: "trials are pending or have failed",
     UNEQUAL: "the numbers of trials differ",
     COMBINED: "a row that picks among variants has had more trials",
@@ -54,6 +55,11 @@ class Contrast:
     @property
     def title(self) -> str:
         return f"{self.row} vs {self.baseline}"
+
+    @property
+    def across_backbones(self) -> bool:
+        """Whether it compares one row on two backbones."""
+        return split_row(self.row)[0] == split_row(self.baseline)[0]
 
     @property
     def statistics(self) -> dict[str, Difference]:
@@ -86,41 +92,39 @@ class Comparison:
         if not self.contrasts:
             return f"There is no row {self.baseline} to compare with. Name one with --baseline."
         found = [*self._findings(BETTER), *self._findings(WORSE)]
-        unjudged: dict[str, list[str]] = {}
-        for one in self.contrasts:
-            if one not in self.judged:
-                name = one.title if _across(one) else one.row
-                unjudged.setdefault(REASONS[one.average.verdict], []).append(name)
-        if len(self.contrasts) > len(unjudged.get(REASONS[COMBINED], ())):
-            unjudged.pop(REASONS[COMBINED], None)  # It never gets one, which is no news.
         if not found and not self.judged:
-            return f"No verdict against {self.baseline}: {', and '.join(unjudged)}."
-        own = [one for one in self.judged if not _across(one)]
+            return f"No verdict against {self.baseline}: {', and '.join(self._unjudged())}."
+        own = [one for one in self.judged if not one.across_backbones]
         if own and BETTER not in _verdicts(own):
             where = " on its own backbone" * self.by_backbone
-            found.insert(0, f"No row is detectably better than {self.baseline}{where}.")
-        if _verdicts(one for one in self.judged if _across(one)) == {NO_DIFFERENCE}:
+            found.insert(0, f"No algorithm clearly beat {self.baseline}{where}.")
+        if _verdicts(one for one in self.judged if one.across_backbones) == {NO_DIFFERENCE}:
             found.append(f"The backbones do not differ detectably under {self.baseline}.")
-        found += [f"No verdict for {', '.join(rows)}: {why}." for why, rows in unjudged.items()]
+        return " ".join([*found, *self.reservations])
+
+    @property
+    def reservations(self) -> list[str]:
+        """What an answer must add: the rows without a verdict, and any use of test data."""
+        unjudged = self._unjudged().items()
+        found = [f"No verdict for {', '.join(rows)}: {why}." for why, rows in unjudged]
         if self.table.selection == ORACLE:
-            found.append("The rule oracle chose with test data.")
-        return " ".join(found)
+            found.append("Test data chose these models (selection: oracle), which flatters them.")
+        return found
 
     @property
     def method(self) -> str:
-        text = f"Differences from {self.baseline} are in points."
+        text = f"Differences from {self.baseline} are in percentage points, and above 0 is better."
         if self.by_backbone:
             text += (
-                f" Each row is compared with {self.baseline} on its own backbone, and the "
+                f" Each algorithm is compared with {self.baseline} on its own backbone, and the "
                 f"backbones with each other under {self.baseline}."
             )
         if not self.judged:
             few = self.table.seeds < FEWEST_SEEDS
             return text + f" A verdict needs {FEWEST_SEEDS} seeds." * few
         text += (
-            f" Brackets are paired t intervals over seeds, widened for this report's "
-            f"{self.family} planned comparisons to hold together with about {1 - ALPHA:.0%} "
-            "confidence."
+            f" Brackets give the range of the true difference. We are about {1 - ALPHA:.0%} sure "
+            f"of all {self.family} comparisons at once (paired t intervals over seeds)."
         )
         if self.table.given_splits:
             text += " All seeds share one test set, so the intervals leave out its sampling error."
@@ -130,10 +134,21 @@ class Comparison:
             seeds, tail = self.table.seeds, ALPHA / self.family / 2
             now, then = (t_quantile(n, tail) / math.sqrt(n) for n in (seeds, 2 * seeds))
             text += (
-                " No detectable difference does not mean equal: with twice the seeds, expect "
-                f"intervals about {now / then:.1f} times narrower."
+                " A range that includes 0 does not show that the two are equal: twice the seeds "
+                f"would make it about {now / then:.1f} times narrower."
             )
         return text
+
+    def _unjudged(self) -> dict[str, list[str]]:
+        """The rows without a verdict, by the reason."""
+        unjudged: dict[str, list[str]] = {}
+        for one in self.contrasts:
+            if one not in self.judged:
+                name = one.title if one.across_backbones else one.row
+                unjudged.setdefault(REASONS[one.average.verdict], []).append(name)
+        if len(self.contrasts) > len(unjudged.get(REASONS[COMBINED], ())):
+            unjudged.pop(REASONS[COMBINED], None)  # It never gets one, which is no news.
+        return unjudged
 
     def _findings(self, verdict: str) -> list[str]:
         rows: dict[tuple[str, str], list[str]] = {}
@@ -141,15 +156,10 @@ class Comparison:
             if which := [name for name, d in one.statistics.items() if d.verdict == verdict]:
                 rows.setdefault((one.baseline, " and ".join(which)), []).append(one.row)
         return [
-            (f"{', '.join(others)} and {last} are" if others else f"{last} is")
-            + f" {verdict} than {baseline} in {which} {METRICS[self.table.metric]}."
-            for (baseline, which), (*others, last) in rows.items()
+            f"{joined(its)} {'are' if its[1:] else 'is'} {verdict} than {baseline} in {which} "
+            f"{METRICS[self.table.metric]}."
+            for (baseline, which), its in rows.items()
         ]
-
-
-def _across(contrast: Contrast) -> bool:
-    """Whether it compares one row on two backbones."""
-    return split_row(contrast.row)[0] == split_row(contrast.baseline)[0]
 
 
 def _verdicts(contrasts: Iterable[Contrast]) -> set[str]:
@@ -194,26 +204,27 @@ def describe_sensitivity(seeds: int, rivals: int, domains: int) -> str | None:
     """Says before a sweep how small a gain its verdicts are likely to show. None without rivals.
 
     `rivals` counts the pairs of rows that get a verdict, and `domains` the domains
-    that are scored.
+    that are scored. It takes the scores' noise to be independent.
     """
     if rivals < 1:
         return None
     if seeds < FEWEST_SEEDS:
-        return f"A verdict on which row is better needs {FEWEST_SEEDS} seeds, and this has {seeds}."
+        return f"To say which algorithm is better takes {FEWEST_SEEDS} seeds, and this has {seeds}."
     from analysis.tables.intervals import detectable_gain
 
     def points(gain: float) -> str:
         return f"{math.ceil(10 * math.sqrt(2) * gain) / 10:.1f} points"
 
     alpha = ALPHA / (2 * rivals)
-    gains = points(detectable_gain(seeds, 1, alpha, POWER) / math.sqrt(domains))
+    average = points(detectable_gain(seeds, 1, alpha, POWER) / math.sqrt(domains))
+    text = (
+        f"Small gains may go unseen. If each score varies by 1 point from seed to seed, {seeds} "
+        f"seeds will probably ({POWER:.0%}) detect an average gain of {average}."
+    )
     if domains > 1:
         worst = points(detectable_gain(seeds, domains, alpha, POWER))
-        gains += f" in the average, and in the worst domain if all gain {worst}"
-    return (
-        f"If each score varies independently by 1 point between seeds, {seeds} seeds are likely "
-        f"({POWER:.0%}) to show a gain of {gains}. Twice the noise needs twice the gain."
-    )
+        text += f" To detect one in the worst domain, every domain must gain {worst}."
+    return wrapped(f"{text} If scores vary twice as much, it takes twice the gain.")
 
 
 def _known_row(tables: Sequence[Table], name: str) -> str:

@@ -5,19 +5,21 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from html import escape
 from typing import Any
 
+from analysis.record.wording import WIDTH, joined, wrapped
+from analysis.selection.outcomes import VARIANTS
+from analysis.tables.answer import Answer
 from analysis.tables.build import Estimate, Table
 from analysis.tables.layout import DomainList, Layout, Panel, lay_out, verdict_grid
-from analysis.tables.significance import ALPHA, Comparison
+from analysis.tables.protocol import DEPARTURES
+from analysis.tables.significance import ALPHA, BASELINE, Comparison
 
 CSV_COLUMNS = (
     "dataset", "algorithm", "selection", "statistic", "domain", "mean", "stderr", "seeds", "metric",
 )  # fmt: skip
-WIDTH = 100
-"""Of a terminal, which the tables of a sweep with many domains keep to."""
 
 
 def to_markdown(table: Table) -> str:
@@ -29,11 +31,11 @@ def layout_to_markdown(layout: Layout) -> str:
     for one in layout.comparisons:
         if len(one.table.lines) == 1:
             continue
-        which = f"{one.table.name}: is" if len(layout.comparisons) > 1 else "Is"
-        blocks += [f"### {_escape(f'{which} it better than {one.baseline}?')}"]
+        which = f"{one.table.name}: did" if len(layout.comparisons) > 1 else "Did"
+        blocks += [f"### {_escape(f'{which} anything beat {one.baseline}?')}"]
         if one.contrasts:
-            blocks += [_escape(one.method), _verdicts(one)]
-        blocks.append(f"Answer: {_escape(one.answer)}")
+            blocks += [wrapped(_escape(one.method)), _verdicts(one)]
+        blocks.append(wrapped(f"Answer: {_escape(Answer(one).text)}"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -76,11 +78,30 @@ def _panel(panel: Panel) -> list[str]:
         for block in panel.blocks
         for row, values in panel.lines(block)
     ]
-    notes = "\n".join(f"- {_escape(note)}" for note in (*panel.notes, *panel.caveats))
-    blocks = [f"## {_escape(panel.title)}", panel.caption, _escaped_grid(header, body), notes]
+    said = [*_legend(panel), *map(_explained, panel.notes), *panel.caveats]
+    notes = "\n".join(wrapped(_escape(note), "- ") for note in said)
+    grid = _escaped_grid(header, body)
+    blocks = [f"## {_escape(panel.title)}", wrapped(panel.caption), grid, notes]
     for one in panel.domain_lists():
         blocks += [f"### {_escape(one.title)}", *_narrow_grids(one)]
     return blocks
+
+
+def _legend(panel: Panel) -> list[str]:
+    """What the names stand for, which the HTML report leaves to its glossary."""
+    algorithms = {line.algorithm for table in panel.sweeps for line in table.lines}
+    found = [f"{BASELINE} is standard training."] * (BASELINE in algorithms)
+    if ours := [name for name in VARIANTS if name in algorithms]:
+        found.append(f"{joined(ours)} {'are variants' if ours[1:] else 'is a variant'} of CaSN.")
+    return [" ".join(found)] if found else []
+
+
+def _explained(note: str) -> str:
+    """The note on departures is also in the JSON, so its own words stay as they were released."""
+    if DEPARTURES not in note:
+        return note
+    cell = ", and a cell is one algorithm, domain and seed" if "per cell" in note else ""
+    return f"{note} DomainBed is the usual benchmark{cell}."
 
 
 def _narrow_grids(domains: DomainList) -> list[str]:
@@ -92,15 +113,19 @@ def _narrow_grids(domains: DomainList) -> list[str]:
 
 
 def _verdicts(comparison: Comparison) -> str:
-    header, body = verdict_grid(comparison)
-    if comparison.table.downwards:
-        header = ["algorithm", "in", "difference", "verdict"]
-        body = [
-            line
-            for row, *cells in body
-            for line in ([row, "average", *cells[:2]], [row, "worst", *cells[2:]])
-        ]
-    return _escaped_grid(header, body)
+    """Without the line that picks among variants, and on two lines each where one is too wide."""
+    combined = {line.row for line in comparison.table.lines if line.combined}
+    shown = [one for one in comparison.contrasts if one.row not in combined]
+    header, body = verdict_grid(replace(comparison, contrasts=shown))
+    grid = _escaped_grid(header, body)
+    if grid.index("\n") <= WIDTH:
+        return grid
+    body = [
+        line
+        for row, *cells in body
+        for line in ([row, "average", *cells[:2]], [row, "worst domain", *cells[2:]])
+    ]
+    return _escaped_grid(["algorithm", "score", "difference", "verdict"], body)
 
 
 def _escaped_grid(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:

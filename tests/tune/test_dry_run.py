@@ -8,6 +8,7 @@ def dry_run(cli, spec, tmp_path):
     (tmp_path / "spec.yaml").write_text(spec.model_dump_json())
     result = cli("sweep", tmp_path / "spec.yaml", "--out", tmp_path / "out", "--dry-run")
     assert result.status == 0, result.err
+    assert max(len(line) for line in result.out.splitlines() if "/" not in line) <= 100
     return result
 
 
@@ -15,24 +16,25 @@ def test_many_domains_give_a_summary_and_a_warning(cli, small, blobs, tmp_path):
     np.savez(tmp_path / "many.npz", **blobs([f"d{i:03}" for i in range(300)], 10))
     spec = {"dataset": tmp_path / "many.npz", "test_domains": "all"}
     heavy = dry_run(cli, small(**spec), tmp_path)
-    assert len(heavy.out.splitlines()) == 9
-    assert "needs 3 seeds, and this has 1" in heavy.out
-    assert "(300 in turn)" in heavy.out
-    assert "600 cells and 1200 trials" in heavy.out
+    assert len(heavy.out.splitlines()) < 20
+    assert "takes 3 seeds, and this has 1" in heavy.out
+    assert "(300 in turn)" in " ".join(heavy.out.split())
+    assert "In all 1,200 trials" in heavy.out
     assert "not estimated" in heavy.out
     assert "Set train.domains_per_step" in heavy.err
     light = dry_run(cli, small(**spec, train__domains_per_step=8), tmp_path)
     assert "domains_per_step" not in light.err
-    assert re.search(r"expect about .* [GM]B of memory for each, and \d+ MB of disk", light.out)
+    estimate = r"Expect about .* [GM]B of memory, and the sweep \d+ MB of disk"
+    assert re.search(estimate, " ".join(light.out.split()))
 
 
 def test_the_disk_estimate_covers_the_checkpoints(cli, small, run_here, tmp_path):
     spec = small(algorithms="erm", search__trials=60, keep="all", train__steps=1)
-    estimate = int(re.search(r"(\d+) MB of disk", dry_run(cli, spec, tmp_path).out)[1])
+    estimate = int(re.search(r"(\d+)\sMB\sof\sdisk", dry_run(cli, spec, tmp_path).out)[1])
     run_here(spec, tmp_path / "out")
     used = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*")) / 1e6
     assert used / 1.3 < estimate < used * 1.3
-    assert "expect" not in dry_run(cli, spec, tmp_path).out
+    assert "Expect" not in dry_run(cli, spec, tmp_path).out
 
 
 @pytest.mark.slow
@@ -45,7 +47,7 @@ def test_the_disk_estimate_covers_the_kept_predictions(cli, small, run_here, blo
         keep="none",
         train__steps=1,
     )
-    estimate = int(re.search(r"(\d+) MB of disk", dry_run(cli, spec, tmp_path).out)[1])
+    estimate = int(re.search(r"(\d+)\sMB\sof\sdisk", dry_run(cli, spec, tmp_path).out)[1])
     run_here(spec, tmp_path / "out")
     used = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*")) / 1e6
     assert used > 6  # Two winners have 10,000 × 100 logits of 4 bytes each.

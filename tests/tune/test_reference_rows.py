@@ -69,4 +69,4 @@ def test_one_run_and_a_dry_run(references, cli, table_file, tmp_path):
     assert json.loads(cli(*train).out)["test_accuracy"] > 0.6
     assert len(cli("predict", tmp_path / "model", table_file).out.splitlines()) == 301
     estimate = cli("sweep", spec, "--out", tmp_path / "out", "--dry-run").out
-    assert re.search(r"expect about 1 min .* 1 MB of disk", estimate)
+    assert re.search(r"Expect about \d+ s .* 1 MB of disk", " ".join(estimate.split()))

@@ -168,7 +168,7 @@ def test_fine_tuning_a_users_algorithm_under_leave_one_out(
     results = casn.run_sweep(small(**settings), "ray")
     run_here(small(**settings), tmp_path / "loop")
     assert results.complete
-    assert "fine-tuned, in fp32" in str(results)
+    assert "fine-tuned, in fp32" in " ".join(str(results).split())
     assert outcomes("ray") == outcomes("loop")
     (kept,) = (tmp_path / "ray/checkpoints").iterdir()
     assert kept.read_bytes() == (tmp_path / "loop/checkpoints" / kept.name).read_bytes()

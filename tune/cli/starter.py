@@ -13,6 +13,7 @@ from PIL import Image
 
 from analysis.record.metrics import METRICS
 from analysis.record.schema import TRAINING_DOMAIN, VALIDATION_DOMAINS
+from analysis.record.wording import joined
 from analysis.selection.spec_writer import check_new, comment, setting, write_new
 from casn.algorithms.casn import LAMBDA
 from casn.algorithms.hyperparameters import Range
@@ -76,7 +77,9 @@ def write_starter(
         *_model(data, small),
         "",
         *_rows(data, has_features=not small),
-        setting("metric", metric, f"{why_metric}. Or: {others}.".removeprefix(". ")),
+        "",
+        comment(f"The score that picks the best settings. Others: {others}."),
+        setting("metric", metric, why_metric and f"{why_metric}."),
         "",
         *_budget(small, len(data.domains)),
         *_space(small),
@@ -144,17 +147,19 @@ def _is_small(data: Dataset) -> bool:
 
 def _model(data: Dataset, small: bool) -> list[str]:
     if isinstance(data, FeatureTable):
-        return [comment("It is a table of features, so it needs no backbone.")]
+        return [comment("A table of features needs no pretrained network, so there is no `model`.")]
     if isinstance(data, TextTable):
         model = {"backbone": "hf:sentence-transformers/all-MiniLM-L6-v2", "frozen": True}
-        return [setting("model", model, "It reads English. Features are computed once.")]
+        note = "A pretrained network for English turns each text into features, once."
+        return [comment(note), setting("model", model)]
     if small:
-        note = "The images are small, so it trains from scratch. DomainBed's is convnet."
-        return [setting("model", {"backbone": "convnet-tiny"}, note)]
+        note = "The images are small, so a small network trains from scratch. convnet is larger."
+        return [comment(note), setting("model", {"backbone": "convnet-tiny"})]
     return [
+        comment("The backbone is the pretrained network that turns each image into features."),
         "model:",
-        setting("  backbone", "hf:facebook/dinov2-small", "DomainBed's is torchvision:resnet50."),
-        setting("  frozen", True, "Features are computed once. false fine-tunes, best on a GPU."),
+        setting("  backbone", "hf:facebook/dinov2-small", "The paper uses torchvision:resnet50."),
+        setting("  frozen", True, "Compute the features once. false fine-tunes it, best on a GPU."),
     ]
 
 
@@ -164,15 +169,18 @@ def _rows(data: Dataset, has_features: bool) -> list[str]:
     variants = [name for name in ("base", "irm", "mmd") if f"casn-{name}" in possible]
     others = [name for name in possible if name != "erm" and not name.startswith("casn-")]
     references = list(REFERENCES) if has_features else []
-    note = "The last three train no network, and need a table or frozen features."
+    notes = ["What to compare. erm is standard training, the baseline to beat."]
+    if references:
+        notes.append(f"{joined(references)} are simple models that train no network.")
+    if others:
+        notes.append(f"You can add: {', '.join(others)}.")
+    needs = "Each is trained and scored." if left > 1 else "irm and mmd need two training domains."
     return [
-        *([comment(f"More algorithms: {', '.join(others)}.")] if others else []),
-        setting("algorithms", ["erm", "casn", *references], note if references else ""),
-        setting(
-            "exogeneity",
-            variants,
-            "A row of CaSN for each." if left > 1 else "irm and mmd need two training domains.",
-        ),
+        *map(comment, notes),
+        setting("algorithms", ["erm", "casn", *references]),
+        setting("exogeneity", variants, f"The variants of CaSN. {needs}"),
+        "",
+        comment("A test domain is held out: models are trained without it, and then scored on it."),
         *domains,
     ]
 
@@ -197,15 +205,15 @@ def _domains(data: Dataset) -> tuple[list[str], int]:
         largest = np.argsort(-sizes * scored, kind="stable")[:MOST_HELD_OUT]
         held_out, note = (
             sorted(names[largest]),
-            "The largest, each in turn. DomainBed holds out all.",
+            "The largest, each in turn. Or write all.",
         )
     elif scored.all():
-        held_out, note = "all", "Each in turn. Or list some."
+        held_out, note = "all", "Each domain in turn. You can list some instead."
     lines.append(setting("test_domains", held_out, note))
     if validates.any():
-        lines.append(setting("val_domains", names[validates].tolist(), "They never train."))
+        lines.append(setting("val_domains", names[validates].tolist(), "Only for validation."))
     rule = VALIDATION_DOMAINS if validates.any() else TRAINING_DOMAIN
-    lines.append(setting("selection", rule, "Held-out domains have no part in any choice."))
+    lines.append(setting("selection", rule, "Settings are chosen without the held-out domain."))
     return lines, int(trains.sum() - (trains & scored).any())
 
 
@@ -215,13 +223,15 @@ def _budget(small: bool, domains: int) -> list[str]:
     if domains > 2 * DOMAINS_PER_STEP:
         train["domains_per_step"] = DOMAINS_PER_STEP
     return [
-        comment("A budget for a laptop. DomainBed's is 3 seeds, 20 trials and 5,001 steps, with"),
-        comment(f"eval_every {100 if small else 300} and no `space`."),
-        comment("More seeds or trials extend a finished sweep. Other steps need another --out."),
-        setting("seeds", [0, 1, 2]),
-        setting("search", {"method": "random", "trials": trials}, "For each row, domain and seed."),
-        comment("In `search`, early_stopping: true ends the trials that validate badly sooner."),
-        setting("train", train),
+        comment("A budget for a laptop. DomainBed, the usual benchmark, takes 3 seeds, 20 trials"),
+        comment(f"and 5,001 steps, with eval_every {100 if small else 300} and no `space`."),
+        comment("You can add seeds or trials to a finished sweep. Other steps need a new --out."),
+        setting("seeds", [0, 1, 2], "A verdict needs 3. More can show smaller differences."),
+        comment("A trial is one training run. Each algorithm gets this many per domain and seed."),
+        comment("Add early_stopping: true to stop trials that validate badly."),
+        setting("search", {"method": "random", "trials": trials}),
+        setting("train", train, "Validate every 100 steps."),
+        "",
     ]
 
 
@@ -230,11 +240,15 @@ def _space(small: bool) -> list[str]:
     assert isinstance(search, Range)
     lambdas = setting("lambda", {"low": search.low, "high": search.high, "log": search.log})
     return [
-        f"space:  {comment('A value fixes, a list chooses, and low and high give a range.')}",
-        f"  {comment('A hyperparameter left out follows its default search, as this one does:')}",
+        comment("What to search. Give one value, a list of choices, or a range with low and high."),
+        "space:",
+        f"  {comment('Whatever is left out keeps its default search. For lambda, that is:')}",
         f"  {comment(lambdas)}",
-        setting("  delta", DELTA, "Wide, so that the bound's term M runs from near 1 to near 0."),
+        f"  {comment('How far CaSN shifts the features. The right size depends on the data.')}",
+        setting("  delta", DELTA),
         setting("  batch_size", 32, "For each training domain.")
         if small
-        else setting("  lr", {"low": 3e-4, "high": 3e-3, "log": True}, "High, for so few steps."),
+        else setting(
+            "  lr", {"low": 3e-4, "high": 3e-3, "log": True}, "High, as training is short."
+        ),
     ]

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -52,26 +53,33 @@ def sweep(
         from tune.sweep import prepare
 
         prepared = prepare(checked, out, redo or (), address, tracking_uri, dry_run)
-        if dry_run:
-            from tune.dry_run import describe_sweep
+        from tune.dry_run import describe_plan, describe_sweep
 
-            print(describe_sweep(prepared))
+        path = out or Path("runs", checked.name)
+        if dry_run:
+            print(describe_sweep(prepared, path))
             return
+        _say(f"{describe_plan(prepared)}\n")
         with redirect_stdout(sys.stderr):  # Ray prints news of lost workers to standard output.
             results = Results(prepared.run(wait_for_nodes, submitted))
+    _say("")
     print(results, end="", flush=True)
-    path = out or Path("runs", checked.name)
-    folder = shlex.quote(str(path))
+    program, folder = _program(), shlex.quote(str(path))
     if not results.complete:
         again = "the same command" + (" without --redo" if redo else "")
-        _say(f"\nSome trials failed. `casn status {folder}` says why, and {again} retries them.")
+        _say(f"\nSome trials failed. To see why: {program} status {folder}")
+        _say(f"To retry them, run {again}.")
         raise typer.Exit(1)
-    report = shlex.quote(str(path / "report.html"))
-    opening = f"open {report}, or run " if (results.folder / "report.html").exists() else ""
-    _say(f"\nNext: {opening}`casn best {folder}` or `casn ui {folder}`.")
-    _say(
-        f"For a model to use on a new domain: `casn refit {folder} --checkpoint model.safetensors`."
-    )
+    steps = {
+        "See the settings that won:": f"{program} best {folder}",
+        "Browse the trials in MLflow:": f"{program} ui {folder}",
+        "Train a model on all domains:": f"{program} refit {folder} --checkpoint model.safetensors",
+    }
+    if (results.folder / "report.html").exists():
+        steps = {"Open the report in a browser:": shlex.quote(str(path / "report.html")), **steps}
+    _say("\nNext:")
+    for purpose, command in steps.items():
+        _say(f"  {purpose:30} {command}")
 
 
 @app.command()
@@ -112,6 +120,14 @@ def _load(spec: Path, settings: list[str] | None) -> "Spec":
     from tune.spec.yaml_file import parse_assignments
 
     return load_spec(spec, parse_assignments(settings or ()))
+
+
+def _program() -> str:
+    """What to type for this command: its path, if its environment is not activated."""
+    called, found = Path(sys.argv[0]), shutil.which("casn")
+    if called.name != "casn" or (found and Path(found).resolve() == called.resolve()):
+        return "casn"
+    return shlex.quote(sys.argv[0])
 
 
 def _say(text: str) -> None:

@@ -12,10 +12,12 @@ def test_status_counts_add_up_and_name_the_causes(cli, write_sweep, two_seeds):
     }  # fmt: skip
     text = cli("status", folder).out
     assert "erm/a/seed0/trial1 failed: no memory" in text
-    assert "Missing cells:\n  erm/a/seed0: of 2 planned, 1 diverged, 1 failed" in text
+    assert "domain/seed):\n  erm/a/seed0: of 2 planned, 1 diverged, 1 failed" in text
+    assert "does not seem to be running" in text
 
 
 def test_a_diverged_trial_is_a_result(cli, write_sweep, two_seeds):
     two_seeds[0]["status"] = "diverged"
     folder = write_sweep(two_seeds, {"erm": 2}, seeds=(0, 1))
     assert json.loads(cli("status", folder, "--json").out)["complete"] is True
+    assert "running" not in cli("status", folder).out

@@ -40,11 +40,11 @@ def sweep(write_sweep, trial):
     ("scores", "seeds", "headline"),
     [
         ({"casn-base": 0.8}, 3, "CaSN helped on your data. casn-base did better than erm on"),
-        ({"casn-base": 0.7}, 3, "CaSN did not do detectably better than standard training (ERM)"),
+        ({"casn-base": 0.7}, 3, "CaSN did no better than standard training (ERM)"),
         ({"casn-base": 0.6}, 3, "on your data. casn-base did worse than erm on average and on"),
         ({"casn-base": 0.8, "casn-irm": 0.6}, 3, "CaSN's results are mixed."),
         ({"casn-base": 0.8}, 2, "This sweep cannot say whether CaSN helped: that takes 3 seeds."),
-        ({"casn-base": 0.7, "boosting": 0.9}, 3, "CaSN did not do detectably better"),
+        ({"casn-base": 0.7, "boosting": 0.9}, 3, "CaSN did no better"),
         ({"irm": 0.8}, 3, "irm is better than erm in average and worst-domain accuracy."),
     ],
 )
@@ -89,7 +89,7 @@ def test_a_named_row_counts_as_its_algorithm(sweep):
 def test_a_better_backbone_is_not_credited_to_casn(sweep):
     scores = {"erm@x": 0.7, "casn-base@x": 0.7, "erm@y": 0.9, "casn-base@y": 0.9}
     opening = Opening(report(sweep(scores)))
-    assert opening.headline.startswith("CaSN did not do detectably better")
+    assert opening.headline.startswith("CaSN did no better")
     assert opening.backbones == [
         "The average of erm is 70.0% on x and 90.0% on y.",
         "erm@y did better than erm@x on average and on the worst domain.",

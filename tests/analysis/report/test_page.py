@@ -53,7 +53,7 @@ def visit(browser, cli, tmp_path):
 def test_a_real_sweep_has_every_part_with_the_answer_first(visit, real, cli):
     page = visit(real)
     assert page.eval_on_selector_all("section", "all => all.map(one => one.id)") == SECTIONS
-    assert cli("report", real).out.endswith(f"Answer: {page.inner_text('.finding')}\n")
+    assert f"Answer: {page.inner_text('.verdict')}" in " ".join(cli("report", real).out.split())
     assert page.inner_text(".verdict").startswith("CaSN ")
     assert page.locator(".absent").count() == 0
     assert "vacuous" in page.inner_text("#bound table")

@@ -44,7 +44,7 @@ def test_a_better_backbone_is_no_credit_to_the_algorithm_on_it(report, cli):
     comparison = table["comparison"]
     assert pairs(table) == [("irm@x", "erm@x"), ("irm@y", "erm@y"), ("erm@y", "erm@x")]
     assert comparison["answer"] == (
-        "No row is detectably better than erm on its own backbone. "
+        "No algorithm clearly beat erm on its own backbone. "
         "erm@y is better than erm@x in average and worst-domain accuracy."
     )
     # All three pairs share the error rate, each with its average and its worst domain.

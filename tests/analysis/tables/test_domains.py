@@ -99,8 +99,10 @@ def test_many_domains_go_downwards_within_100_columns(cli, many):
     assert erm == ["erm", "24.5 ± 0.6", "20.0 ± 0.6 (site-000)", "1"]
     last = [figure for line in others if line[0] == "site-009" for figure in line[1:]]
     assert last == ["29.0 ± 0.6"] * (len(ROWS) + 1)
-    assert max(len(line) for line in text.splitlines() if line.startswith("|")) <= 100
-    assert "never held out: site-010, site-011, site-012, site-013 and 36 more" in text
+    assert max(len(line) for line in text.splitlines()) <= 100
+    assert "never held out: site-010, site-011, site-012, site-013 and 36 more" in " ".join(
+        text.split()
+    )
     lines = csv.DictReader(io.StringIO(cli("report", many, "--format", "csv").out))
     assert [line["domain"] for line in lines][:12] == [*MANY[:10], "", "site-000"]
     assert "<th>site-009</th><td>29.0 ± 0.6</td>" in casn.load_results(many)._repr_html_()
@@ -154,7 +156,7 @@ def test_nothing_is_then_called_held_out(cli, subpopulations, command):
     (subpopulations / "trials/irm-0-2.json").unlink()
     text = cli(command, subpopulations).out
     assert ("Missing: irm (seed 2:" if command == "report" else "irm/none/seed2 is") in text
-    assert "held" not in text.replace("no domain is held out", "")
+    assert "held" not in " ".join(text.split()).replace("no domain is held out", "")
 
 
 def test_best_then_needs_no_domain(subpopulations):
@@ -199,7 +201,7 @@ def test_validation_domains_select_and_every_departure_is_noted(cli, validated):
     assert (
         "never held out: a; kept for validation and never trained on: b; each step draws at most "
         "8 training domains; no patient lies on both sides of a split."
-    ) in str(results)
+    ) in " ".join(str(results).split())
 
 
 def test_the_oracle_needs_val_rows(cli, validated):

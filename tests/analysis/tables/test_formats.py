@@ -137,10 +137,10 @@ def test_the_fragment_is_the_documents_body(cli, sweep):
 def test_names_stay_text_in_rendered_markdown(cli, hostile):
     parser = MarkdownIt().enable(["table", "strikethrough"])
     spans = [token.children for token in parser.parse(cli("report", hostile).out) if token.children]
-    assert {part.type for span in spans for part in span} == {"text"}
+    assert {part.type for span in spans for part in span} == {"text", "softbreak"}
     texts = ["".join(part.content for part in span) for span in spans]
-    for name in HOSTILE:  # As a column, as a row and beside its verdict.
-        assert texts.count(name.replace("\n", " ")) == 3
+    for name in HOSTILE:  # As a column, as a row and beside its two verdicts.
+        assert texts.count(name.replace("\n", " ")) == 4
 
 
 def test_a_spreadsheet_runs_no_name_as_a_formula(cli, sweep):

@@ -100,7 +100,7 @@ def test_the_detectable_gain_has_the_closed_form_of_two_degrees_of_freedom():
 @pytest.mark.parametrize("step", [0, 1, 30])
 def test_the_gains_that_are_announced_are_found(seeds, rivals, domains, step):
     sentence = describe_sensitivity(seeds, rivals, domains)
-    average, worst = map(float, re.findall(r"([\d.]+) points", sentence))
+    average, worst = map(float, re.findall(r"([\d.]+)\spoints", sentence))
     means = step * np.arange(domains)
     ours, theirs = sweeps(means, means, seeds=seeds)
     low, _ = interval_of_minima(ours + worst, theirs, ALPHA / rivals)
@@ -112,4 +112,4 @@ def test_the_gains_that_are_announced_are_found(seeds, rivals, domains, step):
 
 def test_no_gain_is_announced_where_there_will_be_no_verdict():
     assert describe_sensitivity(3, 0, 4) is None
-    assert describe_sensitivity(2, 1, 4).endswith("needs 3 seeds, and this has 2.")
+    assert describe_sensitivity(2, 1, 4).endswith("takes 3 seeds, and this has 2.")

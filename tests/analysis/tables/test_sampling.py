@@ -32,7 +32,7 @@ def test_the_margin_is_the_longer_arm_of_wilsons_interval(right, examples):
 @pytest.mark.parametrize("kind", ["json", "markdown", "html"])
 def test_only_the_small_domain_is_named(report, kind):
     counts = {"a": {"in": 8000, "out": 2000}, "b": {"in": 99, "out": 24}}
-    assert "up to ±9.7 points on b (n = 99)." in report(counts, kind)
+    assert "up to ±9.7 points on b (n = 99)." in " ".join(report(counts, kind).split())
 
 
 def test_given_splits_count_the_test_rows_or_else_all(report):

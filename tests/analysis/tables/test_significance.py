@@ -128,7 +128,7 @@ def test_another_baseline_turns_the_verdict_round(verdicts, cli):
     assert found["erm"]["average"] == pytest.approx(
         {"verdict": "worse", "estimate": -9.95, "low": -9.95 - half, "high": -9.95 + half}
     )
-    assert verdicts.answer.startswith("No row is detectably better than one. erm is worse")
+    assert verdicts.answer.startswith("No algorithm clearly beat one. erm is worse")
     refusal = cli("report", verdicts.folder, "--baseline", "ern")
     assert (refusal.status, "Did you mean erm?" in refusal.err) == (2, True)
 
@@ -176,13 +176,13 @@ def test_the_answer_names_the_rows_that_it_could_not_judge(verdicts):
     scores = {"erm": ERM, "one": [[51, 58, 70], [80, 88, 90]], "two": SURE}
     verdicts(scores, budgets={"two": 2})
     assert verdicts.answer == (
-        "No row is detectably better than erm. No verdict for two: the numbers of trials differ."
+        "No algorithm clearly beat erm. No verdict for two: the numbers of trials differ."
     )
 
 
 def test_a_row_without_an_interval_counts_as_a_planned_comparison(verdicts, cli):
     verdicts({"erm": ERM, "one": SURE, "two": AHEAD}, drop=["two-a-0-0"])
-    assert "this report's 4 planned comparisons" in cli("report", verdicts.folder).out
+    assert "all 4 comparisons" in " ".join(cli("report", verdicts.folder).out.split())
 
 
 def test_without_erm_it_asks_for_a_baseline(verdicts):

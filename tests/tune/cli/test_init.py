@@ -34,7 +34,7 @@ def test_a_built_in_data_set(cli):
     path, spec = started(cli, "RotatedDigits")
     assert (path.name, spec.dataset) == ("rotated-digits.yaml", "rotated-digits")
     assert (spec.exogeneity, spec.test_domains) == (["base", "irm", "mmd"], None)
-    assert "DomainBed's is 3 seeds, 20 trials and 5,001 steps" in path.read_text()
+    assert "takes 3 seeds, 20 trials\n# and 5,001 steps" in path.read_text()
     assert cli("init", "rotated-digits").status == 2
 
 

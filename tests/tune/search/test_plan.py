@@ -149,5 +149,6 @@ def test_leave_one_domain_out_says_that_it_selects_by_test_rows(small, run_here,
     spec = small(dataset=tmp_path / "t.csv", data__split_column="part", **settings)
     run_here(spec, tmp_path / "out")
     note = "selects by the training domains' test rows"
-    assert note in cli("report", tmp_path / "out").out
-    assert note not in cli("report", tmp_path / "out", "--selection", "training-domain").out
+    assert note in " ".join(cli("report", tmp_path / "out").out.split())
+    other = cli("report", tmp_path / "out", "--selection", "training-domain").out
+    assert note not in " ".join(other.split())

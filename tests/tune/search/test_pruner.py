@@ -114,7 +114,7 @@ def test_a_stopped_trial_is_the_start_of_the_whole_one(stopped, small, run_here,
     results = casn.load_results(stopped)
     assert results.complete
     assert set(results.trials.query("selected").status) == {"finished"}
-    assert "stopped early" in str(results)
+    assert "stopped early" in " ".join(str(results).split())
     assert "stopped early" in cli("status", stopped).out
 
 

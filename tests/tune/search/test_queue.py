@@ -155,7 +155,7 @@ def test_the_oracle_keeps_the_last_step_and_says_that_it_used_test_data(four, ru
     best = casn.best_config(tmp_path)
     assert (best.trial, best.step, best.val_accuracy) == (index, 10, pytest.approx(score))
     assert fmean(accuracy_of(best.checkpoint, spec, d) for d in "ab") == best.test_accuracy
-    assert "it uses test data" in (tmp_path / "table.md").read_text()
+    assert "it uses test data" in " ".join((tmp_path / "table.md").read_text().split())
 
 
 def test_best_says_how_to_train_another_rules_winner_again(

@@ -82,7 +82,7 @@ def test_the_most_specific_entry_of_space_wins(small):
         ("exogeneity=[coral]", "exogeneity must be 'base', 'irm' or 'mmd', not 'coral'"),
         ("test_domains=[90]", "names '90', but the data's domains are 0, 15, 30, 45, 60, 75"),
         ("train_domains=[0, x]", "train_domains names 'x'"),
-        ("train_domains=0", "too few domains for casn-irm and casn-mmd"),
+        ("train_domains=15", "too few domains for casn-irm and casn-mmd"),
         ("test_domains=[[0,15,30,45,60,75]]", "leaves 0 to train on"),
         ("test_domains=[]", "test_domains is empty"),
         ("space.lambda={low: 0.1, high: 0.01}", "space.lambda is an empty range"),
@@ -203,8 +203,8 @@ def test_a_dry_run_counts_the_trials_and_starts_nothing(cli, tmp_path, table_fil
     )
     result = cli("sweep", spec, "--dry-run", "--out", tmp_path / "out")
     assert result.status == 0
-    assert "| casn-mmd  | 6               | 36     | 36 " in result.out
-    assert "24 cells and 120 trials" in result.out  # (2 + 3 × 6) × 2 domains × 3 seeds
+    assert "| casn-mmd | 6 | 36 | 36 |" in " ".join(result.out.split())
+    assert "In all 120 trials" in result.out  # (2 + 3 × 6) × 2 domains × 3 seeds
     assert not (tmp_path / "out").exists()
     assert not ray.is_initialized()
 
@@ -247,5 +247,5 @@ def test_the_papers_sweep_can_be_counted_on_any_machine(cli, tmp_path, name):
     result = cli(
         "sweep", EXAMPLES / f"{name}.yaml", "--dry-run", "--out", tmp_path / "o", *settings
     )
-    assert "88 cells and 3520 trials" in result.out  # 11 rows × 4 domains × 2 seeds × 40
+    assert "In all 3,520 trials" in result.out  # 11 rows × 4 domains × 2 seeds × 40
     assert "This could not run here" in result.err

@@ -1,0 +1,94 @@
+"""A comparison's verdicts in plain words, as the terminal and the HTML report both give them."""
+
+from collections.abc import Sequence
+
+from analysis.record.wording import joined
+from analysis.selection.outcomes import COMBINED_ROW, VARIANTS
+from analysis.tables import significance as verdicts
+from analysis.tables.significance import BETTER, FEWEST_SEEDS, WORSE, Comparison, Contrast
+
+LARGE = 5
+"""In points. A range that reaches so far cannot pass for evidence that CaSN does not help."""
+WHY_NOT = {
+    verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds",
+    verdicts.SAME_IN_EVERY_SEED: "the seeds give no measure of chance",
+    verdicts.MISSING: "some results are missing",
+    verdicts.PROVISIONAL: "trials are pending or have failed",
+    verdicts.UNEQUAL: "the methods had different numbers of trials",
+}
+
+
+class Answer:
+    """Did CaSN help? A sweep without CaSN gets the comparison's own answer."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, self.table = comparison, comparison.table
+        self.lines = {line.row: line for line in self.table.lines}
+        ours = {row for row, ln in self.lines.items() if ln.algorithm in (COMBINED_ROW, *VARIANTS)}
+        contrasts = [one for one in comparison.contrasts if not self.lines[one.row].combined]
+        self.casn = [one for one in contrasts if one.row in ours and one.baseline not in ours]
+        """CaSN's rows against a baseline that is none of them."""
+        self.across = [one for one in contrasts if one.across_backbones]
+        self.others = [one for one in contrasts if one not in self.casn and one not in self.across]
+        self.contrasts = self.casn or self.others or self.across
+        self.judged = [one for one in self.contrasts if one in comparison.judged]
+        erm = all(self.lines[one.baseline].algorithm == "erm" for one in self.contrasts)
+        self.baseline = "standard training (ERM)" if erm else comparison.baseline
+
+    @property
+    def text(self) -> str:
+        """The headline, with every finding that it leaves out."""
+        if not self.casn:
+            return self.headline
+        rest = [*self.others, *self.across]
+        found = [self.headline, self.doubt, *findings(rest, BETTER), *findings(rest, WORSE)]
+        if self.comparison.judged:
+            found += self.comparison.reservations
+        return " ".join(filter(None, found))
+
+    @property
+    def headline(self) -> str:
+        if not self.casn:
+            return self.comparison.answer
+        if not self.judged:
+            why = (WHY_NOT.get(one.average.verdict, one.average.verdict) for one in self.casn)
+            return (
+                f"This sweep cannot say whether CaSN helped: {', and '.join(dict.fromkeys(why))}."
+            )
+        better, worse = findings(self.casn, BETTER), findings(self.casn, WORSE)
+        gains = [found.estimate for one in self.casn for found in (one.average, one.worst)]
+        if better:
+            said = "CaSN's results are mixed." if worse else "CaSN helped on your data."
+        elif all(gain is not None and round(gain, 1) <= 0 for gain in gains):
+            said = f"CaSN did no better than {self.baseline} on your data."
+        else:  # A lead may be real without proof, so "no better" would overstate.
+            said = f"CaSN did not clearly beat {self.baseline} on your data."
+        return " ".join([said, *better, *worse])
+
+    @property
+    def doubt(self) -> str:
+        """What keeps a gain that was not detected from being read as no gain."""
+        averages = [one.average for one in self.casn if one in self.judged]
+        if findings(self.casn, BETTER) or not averages:
+            return ""
+        if (most := max(one.high or 0 for one in averages)) < LARGE:
+            gain = f"more than {most:.1f} points" if most > 0 else "any size"
+            said = f"With these settings, an average gain of {gain} is unlikely."
+            return said if self.judged == self.casn else ""
+        return (
+            f"That does not show that CaSN is useless: with {self.table.seeds} seeds, the scores "
+            "vary too much to rule out even a large gain."
+        )
+
+
+def findings(contrasts: Sequence[Contrast], verdict: str) -> list[str]:
+    """Sentences that name each row with this verdict."""
+    rows: dict[tuple[str, str], list[str]] = {}
+    for one in contrasts:
+        places = {"on average": one.average, "on the worst domain": one.worst}
+        if where := [place for place, found in places.items() if found.verdict == verdict]:
+            rows.setdefault((one.baseline, " and ".join(where)), []).append(one.row)
+    return [
+        f"{joined(its)} did {verdict} than {baseline} {where}."
+        for (baseline, where), its in rows.items()
+    ]

@@ -1,0 +1,59 @@
+"""The last words of a sweep's table, which must be plain and claim no more than the verdicts."""
+
+import itertools
+
+import pytest
+
+STEADY, NOISY = (-0.001, 0.0, 0.001), (-0.05, 0.0, 0.05)
+
+
+@pytest.fixture
+def answer(cli, write_sweep, trial):
+    """ERM scores 70%. Each other row gains something on it, give or take its noise."""
+
+    def run(gains, noise=STEADY, budgets=None):
+        budgets = dict.fromkeys(["erm", *gains], 1) | (budgets or {})
+        trials = [
+            trial(
+                row, domain, seed, i, 0.9, 0.7 + (gains[row] + noise[seed] if row in gains else 0)
+            )
+            for row, budget in budgets.items()
+            for domain, seed, i in itertools.product("ab", range(3), range(budget))
+        ]
+        run.out = cli("report", write_sweep(trials, budgets, range(3))).out
+        return " ".join(run.out.partition("Answer: ")[2].split())
+
+    return run
+
+
+def test_no_gain_is_said_plainly_but_not_as_proof(answer):
+    said = answer({"casn-base": -0.01}, NOISY)
+    assert said.startswith("CaSN did no better than standard training (ERM) on your data.")
+    assert said.endswith("vary too much to rule out even a large gain.")
+
+
+def test_a_lead_without_proof_is_not_called_no_better(answer):
+    said = answer({"casn-base": -0.01, "casn-irm": 0.04}, NOISY)
+    assert said.startswith("CaSN did not clearly beat standard training (ERM) on your data.")
+
+
+def test_other_algorithms_that_won_or_lost_are_named(answer):
+    said = answer({"casn-base": 0, "boosting": 0.1, "irm": -0.1})
+    assert said.startswith("CaSN did no better")
+    assert "boosting did better than erm on average and on the worst domain." in said
+    assert "irm did worse than erm on average and on the worst domain." in said
+
+
+def test_a_variant_without_a_verdict_is_named_and_not_written_off(answer):
+    said = answer({"casn-base": 0, "casn-irm": 0.1}, budgets={"casn-irm": 2})
+    assert said == (
+        "CaSN did not clearly beat standard training (ERM) on your data. "
+        "No verdict for casn-irm: the numbers of trials differ."
+    )
+
+
+def test_the_whole_text_fits_a_terminal_and_explains_its_names(answer):
+    answer({"casn-base": 0, "casn-irm": 0.01, "casn-mmd": 0.02}, NOISY)
+    assert max(map(len, answer.out.splitlines())) <= 100
+    assert "erm is standard training. casn-base, casn-irm and casn-mmd are variants" in answer.out
+    assert "| casn " not in answer.out.partition("###")[2]
