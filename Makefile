@@ -14,6 +14,8 @@ $(VENV)/.installed: pyproject.toml
 
 demo: install
 	$(BIN)/casn sweep examples/demo.yaml --out runs/demo
+	@echo "  Start on your own data:        $(BIN)/casn init YOUR_TABLE_OR_IMAGE_FOLDER"
+	@echo "To type just casn, first run: source $(BIN)/activate"
 
 test: install
 	$(PYTEST) -m 'not slow'

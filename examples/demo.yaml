@@ -1,10 +1,10 @@
-# A minute's sweep on data that needs no download. It shows the tool, and proves nothing.
-dataset: rotated-digits
-algorithms: [erm, casn]
-exogeneity: [base, irm, mmd]
-test_domains: all
-seeds: [0, 1]
-search: {method: random, trials: 2}
+# A short sweep on data that needs no download. It shows the tool, and is too small to judge CaSN.
+dataset: rotated-digits  # Small images of digits. Each of the six domains has its own angle.
+algorithms: [erm, casn]  # Standard training, and CaSN.
+exogeneity: [base, irm, mmd]  # The variants of CaSN.
+test_domains: ["0", "30", "60"]  # Every other angle is held out in turn, to save time.
+seeds: [0, 1, 2, 3]  # A verdict needs 3.
+search: {method: random, trials: 2}  # For each algorithm, held-out domain and seed.
 space:
   lr: 3e-3
   lambda: {low: 1e-3, high: 0.1, log: true}
