@@ -26,36 +26,46 @@ log = logging.getLogger("casn")
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BestConfig:
-    """One trial at its selected step."""
+    """The trial that `best_config` chose, at its selected step.
+
+    It prints as a summary, in a notebook too.
+    """
 
     algorithm: str
+    """The trial's row."""
     test_domain: str | None
-    """None if the sweep holds out no domain."""
+    """The held-out domain, or `None` if the sweep holds out none."""
     seed: int
+    """The trial's seed."""
     trial: int
+    """The trial's number in its cell, from 0."""
     step: int
+    """The training step that the selection rule chose."""
     hparams: dict[str, Any]
+    """The hyperparameters by name, and for CaSN its `exogeneity`."""
     val_accuracy: float
+    """The validation accuracy, from 0 to 1."""
     test_accuracy: float
-    """From 0 to 1, on the held-out domain, or else the mean over the domains' test rows.
-    Those examples had no part in the choice."""
+    """The accuracy on the held-out domain, from 0 to 1. If none is held out, it is the mean over
+    the domains' test rows. Those examples had no part in the choice."""
     metric: str = ACCURACY
-    """What chose it."""
+    """The spec's metric, which chose the trial."""
     val_score: float | None = None
+    """Like `val_accuracy`, by that metric."""
     test_score: float | None = None
-    """As the two accuracies, by that metric. None where it is undefined."""
+    """Like `test_accuracy`, by that metric. It is `None` where the metric is undefined."""
     checkpoint: Path | None
-    """None if the sweep did not keep it."""
+    """The model's file for `load_model`, or `None` if the sweep did not keep it."""
     selection: str
-    """The selection rule."""
+    """The name of the selection rule."""
     basis: str
-    """How it was chosen, in words."""
+    """How the trial was chosen among the seeds, in words."""
     retrain: str | None = None
-    """If there is no checkpoint, the command that trains it again, given the spec's path."""
+    """If there is no checkpoint, the `casn train` command that makes it, given the spec's path."""
     mlflow_run: str | None = None
-    """The id of its MLflow run, once the sweep has been mirrored."""
+    """The id of its MLflow run, or `None` until the trial has been logged there."""
     mlflow_url: str | None = None
-    """That run's page, on the server or under `casn ui`."""
+    """That run's page. If the runs are in the sweep folder, `casn ui` serves it."""
 
     def __repr__(self) -> str:
         facts = self._facts()
@@ -102,13 +112,31 @@ def best_config(
     selection: str | None = None,
     experiment: str | None = None,
 ) -> BestConfig:
-    """The configuration with the best validation score for one held-out domain, if any.
+    """Find the trial with the best validation score for one held-out domain.
 
-    `algorithm` is a row, or "casn" for any variant; without it all rows compete. So do the
-    backbones of a list, unless it names one, as "erm@dinov2-small" does. Without `seed`,
-    configurations are ranked by their mean over seeds where all seeds tried the same ones, and
-    else the best seed's winner is taken. `basis` on the result says which. `selection` is a rule
-    other than the spec's. `source` is a sweep folder, or an MLflow URI with its `experiment`.
+    It imports neither torch nor Ray.
+
+    Args:
+        source: A sweep folder, ours or DomainBed's, or an MLflow URI.
+        test_domain: The held-out domain. It is needed if the sweep has several.
+        algorithm: A row, or `"casn"` for any of its variants. Without it, all rows compete. So do
+            the backbones of a list, unless you name one, as in `"erm@dinov2-small"`.
+        seed: The seed. Without it, configurations are ranked by their mean over the seeds if all
+            seeds tried the same ones, and otherwise the best seed's winner is taken.
+        selection: A rule that picks the winner, in place of the spec's.
+        experiment: The sweep's experiment, if `source` is an MLflow URI.
+
+    Returns:
+        A `BestConfig`, whose `basis` says how it was chosen.
+
+    Raises:
+        ResultsError: The sweep has no such row, domain or seed, or no trial can be selected.
+
+    Example:
+        >>> best = casn.best_config("runs/digits", test_domain="75", algorithm="casn-base")
+        >>> best.basis
+        'the best validation accuracy for this seed'
+        >>> settings = best.hparams["lambda"], best.hparams["delta"]
     """
     record = open_record(source, selection, experiment)
     for warning in record.warnings:

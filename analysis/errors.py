@@ -2,4 +2,4 @@
 
 
 class ResultsError(ValueError):
-    """A source holds no such results. The message names the cause and the fix."""
+    """A `ValueError` for results that cannot be read as asked. It names the cause and the fix."""

@@ -18,25 +18,35 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """What a sweep folder held when it was read. Printing it gives the Markdown table."""
+    """What a sweep held when it was read. Get it from `run_sweep` or `load_results`.
+
+    It prints as a Markdown table, and shows as an HTML table in a notebook.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record
 
     @property
     def folder(self) -> Path:
+        """The sweep folder."""
         return self._record.folder
 
     @property
     def complete(self) -> bool:
-        """No planned trial is pending or has failed."""
+        """Whether no trial is still to run or has failed."""
         return is_complete(count_trials(self._record.planned(), self._record.size))
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
-        """One line per trial that has run, at its selected step, with its hyperparameters.
+        """A DataFrame with a line for each trial that has run, at its selected step.
 
-        The auxiliary runs of leave-one-domain-out are no trials of a cell, and are not listed.
+        It has the trial's hyperparameters, and `val_score` and `test_score` by the spec's metric.
+        `selected` marks each cell's winner. The extra runs of `leave-one-domain-out` are left out.
+
+        Example:
+            >>> trials = casn.load_results("runs/digits").trials
+            >>> len(trials), len(trials.query("selected"))
+            (8, 4)
         """
         from analysis.frames import trials_frame
 
@@ -44,9 +54,15 @@ class Results:
 
     @cached_property
     def curves(self) -> "pd.DataFrame":
-        """One line per trial and evaluation, with each metric, the losses and the bound terms.
+        """A DataFrame with a line for each evaluation of each trial.
 
-        `selected` marks the step of each cell's winner.
+        It has `val_METRIC` and `test_METRIC` for every metric. Read from a sweep folder, it also
+        has the losses and the bound terms. `selected` marks the step of each cell's winner.
+
+        Example:
+            >>> curves = casn.load_results("runs/digits").curves
+            >>> curves["step"].unique().tolist()
+            [0, 50, 100]
         """
         from analysis.frames import curves_frame
 
@@ -59,9 +75,24 @@ class Results:
         test_domain: str | None = None,
         seed: int | None = None,
     ) -> "pd.DataFrame":
-        """One line per held-out example of each winner, or of those that the arguments name.
+        """What the winners predicted for each held-out example. It needs the sweep's folder.
 
-        It has the example's `row` or `file`, its true `label`, `predicted` and `p:CLASS`.
+        Args:
+            algorithm: Take only this row's winners.
+            test_domain: Take only the winners for this held-out domain.
+            seed: Take only this seed's winners.
+
+        Returns:
+            A DataFrame with a line for each winner and example. It has the example's `file`, or its
+                `row` counted from 1, its true `label`, the `predicted` one, and each class's
+                probability as `p:CLASS`.
+
+        Example:
+            >>> results = casn.load_results("runs/digits")
+            >>> found = results.predictions(algorithm="erm", test_domain="75")
+            >>> recall = (found.label == found.predicted).groupby(found.label).mean()
+            >>> len(recall)  # One for each digit.
+            10
         """
         from analysis.frames import predictions_frame
 
@@ -69,11 +100,22 @@ class Results:
         return predictions_frame(self._record, cells)
 
     def table(self, selection: str | None = None, *, metric: str | None = None) -> "pd.DataFrame":
-        """The mean held-out score in percent: a line per algorithm; domains, average and worst.
+        """The result table: each row's held-out score in percent, as a mean over the seeds.
 
-        `metric` scores the same winners by another than the spec's. A missing figure is NaN.
-        `attrs` has the `selection` rule, the `metric`, `caveats` on what is missing or provisional,
-        `warnings` of figures at the majority class, and in `setup` the protocol's departures.
+        Args:
+            selection: A rule that picks the winners, in place of the spec's.
+            metric: A metric to score the same winners by, in place of the spec's.
+
+        Returns:
+            A DataFrame with a column for each held-out domain, then `average` and `worst`. A
+                missing score is NaN. Its `attrs` hold the `selection` rule, the `metric`, `caveats`
+                on what is missing or provisional, `warnings` of scores no better than the majority
+                class, and in `setup` how the sweep departs from the default protocol.
+
+        Example:
+            >>> table = casn.load_results("runs/digits").table(metric="balanced_accuracy")
+            >>> list(table.index), list(table.columns)
+            (['erm', 'casn-base'], ['0', '75', 'average', 'worst'])
         """
         import pandas as pd
 
@@ -107,8 +149,23 @@ class Results:
 
 
 def load_results(source: str | Path, *, experiment: str | None = None) -> Results:
-    """A sweep's results, finished or still running.
+    """Read a sweep's results, whether it has finished or still runs.
 
-    `source` is a sweep folder, ours or DomainBed's, or an MLflow URI with its `experiment`.
+    It imports neither torch nor Ray.
+
+    Args:
+        source: A sweep folder, ours or DomainBed's, or an MLflow URI.
+        experiment: The sweep's experiment, if `source` is an MLflow URI.
+
+    Returns:
+        The sweep's `Results`.
+
+    Raises:
+        ResultsError: `source` holds no sweep that can be read.
+
+    Example:
+        >>> results = casn.load_results("runs/digits")
+        >>> results.folder.name, results.complete
+        ('digits', True)
     """
     return Results(open_record(source, experiment=experiment))

@@ -24,9 +24,25 @@ def main() -> None:
         _stop(error, 2)
     atexit.register(gc.freeze)  # The last collections would walk all of torch, and free nothing.
     import_ours("cluster")
-    from analysis.cli.status import app as reading
     from analysis.env import PRIVACY, defaulted
     from analysis.errors import ResultsError
+
+    app = make_app()
+    log = logging.getLogger("casn")
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with defaulted(PRIVACY):
+            app(prog_name="casn")
+    except (InputError, ResultsError) as error:
+        _stop(error, 2)
+    except OSError as error:
+        _stop(error, 2 if isinstance(error, PermissionError | NotADirectoryError) else 1)
+
+
+def make_app() -> typer.Typer:
+    from analysis.cli.status import app as reading
     from casn.data.cli import app as data
     from casn.synthetic.cli import app as synthetic
     from cluster.cli import app as submitting
@@ -44,17 +60,7 @@ def main() -> None:
     app.add_typer(reading)
     app.add_typer(data, name="data")
     app.add_typer(synthetic)
-    log = logging.getLogger("casn")
-    log.addHandler(_Messages())
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        with defaulted(PRIVACY):
-            app(prog_name="casn")
-    except (InputError, ResultsError) as error:
-        _stop(error, 2)
-    except OSError as error:
-        _stop(error, 2 if isinstance(error, PermissionError | NotADirectoryError) else 1)
+    return app
 
 
 def _print_version(asked: bool) -> None:

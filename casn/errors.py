@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A spec, data set or option is wrong. The message names the cause and the fix."""
+    """A `ValueError` for a wrong spec, data set or argument. It names the cause and the fix."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -27,22 +27,33 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, kw_only=True)
 class Causation(Generic[_T]):
-    """The three probabilities, each as a number or as bounds (low, high)."""
+    """The three probabilities of causation, each as a number or as bounds `(low, high)`."""
 
     pn: _T | None
-    """Necessity: where C=1 and Y=1, that Y would be 0 without C. None if that never occurs."""
+    """The probability of necessity: that a case with C=1 and Y=1 would have Y=0 without C. It is
+    `None` if there are no such cases."""
     ps: _T | None
-    """Sufficiency: where C=0 and Y=0, that Y would be 1 with C. None if that never occurs."""
+    """The probability of sufficiency: that a case with C=0 and Y=0 would have Y=1 with C. It is
+    `None` if there are no such cases."""
     pns: _T
-    """Both: that Y is 1 with C and 0 without it."""
+    """The probability of both: that a case has Y=1 with C and Y=0 without it."""
 
 
 def from_probabilities(
     *, p_y_do1: float, p_y_do0: float, p_y: float, p_c1_y1: float, p_c0_y0: float
 ) -> Causation[float]:
-    """PN, PS and PNS if Y is monotonic in C.
+    """Compute PN, PS and PNS from known probabilities, assuming that Y is monotonic in C.
 
-    The arguments are P(Y=1 | do(C=1)), P(Y=1 | do(C=0)), P(Y=1), P(C=1, Y=1) and P(C=0, Y=0).
+    Args:
+        p_y_do1: P(Y=1) when C is set to 1.
+        p_y_do0: P(Y=1) when C is set to 0.
+        p_y: P(Y=1), as observed.
+        p_c1_y1: P(C=1, Y=1), as observed.
+        p_c0_y0: P(C=0, Y=0), as observed.
+
+    Example:
+        >>> casn.pns.from_probabilities(p_y_do1=1, p_y_do0=0.5, p_y=0.75, p_c1_y1=0.5, p_c0_y0=0.25)
+        Causation(pn=0.5, ps=1.0, pns=0.5)
     """
     _check_consistent(p_y_do1, p_y_do0, p_y, p_c1_y1, p_c0_y0)
     if not p_y_do0 - _ROUNDING <= p_y <= p_y_do1 + _ROUNDING:
@@ -61,7 +72,21 @@ def from_probabilities(
 def bounds_from_probabilities(
     *, p_y_do1: float, p_y_do0: float, p_y: float, p_c1_y1: float, p_c0_y0: float
 ) -> Causation[tuple[float, float]]:
-    """The tightest bounds, with no assumption. The arguments are as in `from_probabilities`."""
+    """Compute the tightest bounds on PN, PS and PNS from known probabilities, assuming nothing.
+
+    Args:
+        p_y_do1: P(Y=1) when C is set to 1.
+        p_y_do0: P(Y=1) when C is set to 0.
+        p_y: P(Y=1), as observed.
+        p_c1_y1: P(C=1, Y=1), as observed.
+        p_c0_y0: P(C=0, Y=0), as observed.
+
+    Example:
+        >>> casn.pns.bounds_from_probabilities(
+        ...     p_y_do1=0.75, p_y_do0=0.25, p_y=0.5, p_c1_y1=0.375, p_c0_y0=0.375
+        ... ).pns
+        (0.5, 0.75)
+    """
     _check_consistent(p_y_do1, p_y_do0, p_y, p_c1_y1, p_c0_y0)
     # Those whose Y follows C are seen either with C=1, Y=1 or with C=0, Y=0. These bound their
     # mass in each of the two. The groups do not constrain each other, so the sums bound PNS.
@@ -75,7 +100,16 @@ def bounds_from_probabilities(
 
 
 def from_data(cause: ArrayLike, outcome: ArrayLike) -> Causation[float]:
-    """PN, PS and PNS from paired 0s and 1s, if C is exogenous and Y is monotonic in it."""
+    """Estimate PN, PS and PNS from cases, assuming that C is exogenous and Y monotonic in it.
+
+    Args:
+        cause: Each case's C, as 0 or 1 or a boolean. Both values must occur.
+        outcome: Each case's Y, in the same order.
+
+    Example:
+        >>> casn.pns.from_data([1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 1, 0, 1, 0, 0, 0]).pns
+        0.5
+    """
     p = _frequencies(cause, outcome)
     if p["p_y_do1"] < p["p_y_do0"]:
         raise InputError(
@@ -87,7 +121,18 @@ def from_data(cause: ArrayLike, outcome: ArrayLike) -> Causation[float]:
 
 
 def bounds_from_data(cause: ArrayLike, outcome: ArrayLike) -> Causation[tuple[float, float]]:
-    """The tightest bounds from paired 0s and 1s, if C is exogenous. They ignore sampling error."""
+    """Estimate the tightest bounds on PN, PS and PNS from cases, assuming that C is exogenous.
+
+    The bounds ignore sampling error, so they are not confidence intervals.
+
+    Args:
+        cause: Each case's C, as 0 or 1 or a boolean. Both values must occur.
+        outcome: Each case's Y, in the same order.
+
+    Example:
+        >>> casn.pns.bounds_from_data([1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 1, 0, 1, 0, 0, 0]).pns
+        (0.5, 0.75)
+    """
     return bounds_from_probabilities(**_frequencies(cause, outcome))
 
 

@@ -30,7 +30,10 @@ OPTIONS = {
     Target.KUBERAY: (*SIZE, "image", "volume", "namespace", "secret"),
 }
 RAY, SLURM, KUBERAY, BOTH = "Ray Jobs", "Slurm", "KubeRay", "Slurm and KubeRay"
-ADDRESS_HELP = "The dashboard; by default RAY_API_SERVER_ADDRESS, RAY_ADDRESS or local port 8265."
+ADDRESS_HELP = (
+    "The address of Ray's dashboard. By default RAY_API_SERVER_ADDRESS, then RAY_ADDRESS, then "
+    "port 8265 of this machine."
+)
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that `casn submit` printed.")]
 Address = Annotated[str | None, typer.Option(metavar="URL", help=ADDRESS_HELP)]
@@ -44,9 +47,13 @@ def _option(panel: str, metavar: str, text: str, **limits: Any) -> Any:
 def submit(
     context: typer.Context,
     spec: SpecFile,
-    to: Annotated[Target, typer.Option(case_sensitive=False, help="The kind of cluster.")],
+    to: Annotated[
+        Target,
+        typer.Option(metavar="|".join(Target), case_sensitive=False, help="The kind of cluster."),
+    ],
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the job, script or manifest, and stop.")
+        bool,
+        typer.Option("--dry-run", help="Print the job, script or manifest, and submit nothing."),
     ] = False,
     out: Annotated[
         Path | None,
@@ -59,41 +66,88 @@ def submit(
     settings: Settings = None,
     redo: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROW", help="Set the row's trials aside, once, and run it afresh."),
+        typer.Option(
+            metavar="ROW",
+            help="Set this row's trials aside and run it afresh. A job that restarts does not do"
+            " so again. Repeatable.",
+        ),
     ] = None,
     tracking_uri: TrackingUri = None,
     address: Annotated[str | None, _option(RAY, "URL", ADDRESS_HELP)] = None,
     wait_for_nodes: Annotated[
-        float | None, _option(RAY, "SECONDS", "For a node that fits a trial to join.", min=0)
+        float | None,
+        _option(RAY, "SECONDS", "How long to wait for a node that fits a trial to join.", min=0),
     ] = None,
-    gpus: Annotated[int | None, _option(BOTH, "N", "For each node or worker.", min=0)] = None,
-    cpus: Annotated[int | None, _option(BOTH, "N", "For each node or worker.", min=1)] = None,
-    memory: Annotated[str | None, _option(BOTH, "SIZE", "For each node or worker: 32G.")] = None,
+    gpus: Annotated[
+        int | None, _option(BOTH, "N", "The GPUs for each node or worker.", min=0)
+    ] = None,
+    cpus: Annotated[
+        int | None, _option(BOTH, "N", "The CPUs for each node or worker.", min=1)
+    ] = None,
+    memory: Annotated[
+        str | None, _option(BOTH, "SIZE", "The memory for each node or worker, as in 32G.")
+    ] = None,
     workers: Annotated[
-        int | None, _option(BOTH, "N", "Separate jobs or pods, which join as they start.", min=1)
+        int | None,
+        _option(
+            BOTH,
+            "N",
+            "The number of separate worker jobs or pods, which join as they start.",
+            min=1,
+        ),
     ] = None,
-    nodes: Annotated[int | None, _option(SLURM, "N", "Nodes in one allocation.", min=1)] = None,
-    partition: Annotated[str | None, _option(SLURM, "NAME", "The queue.")] = None,
+    nodes: Annotated[
+        int | None, _option(SLURM, "N", "The number of nodes in a single job.", min=1)
+    ] = None,
+    partition: Annotated[
+        str | None, _option(SLURM, "NAME", "The partition (queue) to submit to.")
+    ] = None,
     account: Annotated[str | None, _option(SLURM, "NAME", "The account to charge.")] = None,
     time: Annotated[
-        str | None, _option(SLURM, "LIMIT", "As in 12:00:00. The job requeues and resumes.")
+        str | None,
+        _option(
+            SLURM,
+            "LIMIT",
+            "The time limit, as in 12:00:00. A job that reaches it is requeued, and resumes.",
+        ),
     ] = None,
     setup: Annotated[
-        list[str] | None, _option(SLURM, "LINE", "A shell line to run first. Repeatable.")
+        list[str] | None,
+        _option(
+            SLURM,
+            "LINE",
+            "A line of shell code to run first, such as 'module load cuda'. Repeatable.",
+        ),
     ] = None,
     directive: Annotated[
-        list[str] | None, _option(SLURM, "TEXT", "An #SBATCH option; head: or workers: limits it.")
+        list[str] | None,
+        _option(
+            SLURM,
+            "TEXT",
+            "One more sbatch option, as in --directive=--qos=long. Begin it with head: or "
+            "workers: to limit it to those jobs. Repeatable.",
+        ),
     ] = None,
     image: Annotated[
-        str | None, _option(KUBERAY, "NAME", "Built from the Dockerfile; by default casn:VERSION.")
+        str | None,
+        _option(
+            KUBERAY, "NAME", "The pods' image, built from the Dockerfile; by default casn:VERSION."
+        ),
     ] = None,
     volume: Annotated[
         str | None,
-        _option(KUBERAY, "CLAIM:PATH", "The shared volume and its mount; by default casn:/data."),
+        _option(
+            KUBERAY,
+            "CLAIM:PATH",
+            "The shared volume and where the pods mount it; by default casn:/data.",
+        ),
     ] = None,
-    namespace: Annotated[str | None, _option(KUBERAY, "NAME", "By default kubectl's.")] = None,
+    namespace: Annotated[
+        str | None, _option(KUBERAY, "NAME", "The namespace to run in; by default kubectl's.")
+    ] = None,
     secret: Annotated[
-        str | None, _option(KUBERAY, "NAME", "A Secret whose keys become the pods' variables.")
+        str | None,
+        _option(KUBERAY, "NAME", "A Secret whose keys become environment variables in every pod."),
     ] = None,
 ) -> None:
     """Send a sweep to a cluster. Submitting it again resumes or extends it."""
@@ -162,7 +216,10 @@ def status(job: JobId, address: Address = None) -> None:
 def logs(
     job: JobId,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job ends, and exit as it did.")
+        bool,
+        typer.Option(
+            "--follow", "-f", help="Keep printing until the job ends, and exit with its status."
+        ),
     ] = False,
     address: Address = None,
 ) -> None:
@@ -176,7 +233,7 @@ def logs(
 
 @jobs.command()
 def cancel(job: JobId, address: Address = None) -> None:
-    """Stop a job once its running trials have saved."""
+    """Stop a job, once its running trials have saved their state."""
     with interruptible("`casn job status` says whether the job has stopped."):
         from cluster import ray_jobs
 

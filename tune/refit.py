@@ -42,25 +42,33 @@ log = logging.getLogger("casn")
 
 @dataclass(frozen=True, kw_only=True)
 class FinalModel:
-    """What `refit` trained."""
+    """A description of the model that `refit` trained."""
 
     algorithm: str
+    """The row that was trained."""
     hparams: dict[str, Any]
+    """Its hyperparameters, by name."""
     seed: int
+    """The seed of the run."""
     step: int
+    """The training step at which the model was saved."""
     train_domains: list[str]
+    """The domains that it was trained on."""
     metric: str
+    """The spec's metric, which chose the step."""
     val_score: float
-    """From 0 to 1, on the validation rows of `train_domains`, from a run that did not train on
-    them. It chose the step, and says nothing of a new domain."""
+    """That metric, from 0 to 1, on validation rows of `train_domains` that had not trained. It says
+    nothing of a new domain."""
     checkpoint: Path
+    """The model's file, for `load_model`."""
     model_uri: str | None
-    """For `mlflow.pyfunc.load_model`. None if MLflow did not get the model."""
+    """The model's address for `mlflow.pyfunc.load_model`, or `None` if it was not logged."""
     tracking_uri: str
+    """The MLflow server or database that the sweep logs to."""
     basis: str
     """How the row and the configuration were chosen, in words."""
     caution: str
-    """Why the sweep's figure is no forecast for this model."""
+    """Why the sweep's score is no forecast for this model, in words."""
 
 
 def refit(
@@ -72,14 +80,31 @@ def refit(
     include_validation: bool = False,
     overrides: Mapping[str, Any] | None = None,
 ) -> FinalModel:
-    """Train one model for a domain that nobody has seen, and log it to the sweep's MLflow.
+    """Train one final model on all domains, with the configuration that a sweep found.
 
-    `source` is a sweep folder. `algorithm` names the row, in place of the best one. `register` is
-    a name in MLflow's model registry. With `include_validation`, a first run chooses the step, and
-    a second trains on the validation rows too. `overrides` are as for `load_spec`.
+    It does what `casn refit` does, and logs the model to the sweep's MLflow. docs/models.md says
+    how the configuration is chosen.
 
-        final = casn.refit("runs/heart", "heart.safetensors", register="heart")
-        casn.load_model(final.checkpoint).predict("new-patients.csv")
+    Args:
+        source: A sweep folder.
+        checkpoint: The new file in which to save the model.
+        algorithm: The row to train, where `"casn"` means its best variant. By default it is the row
+            with the best average.
+        register: A name under which to add the model to MLflow's model registry.
+        include_validation: Once a first run has chosen the step, train a second time with the
+            validation rows too.
+        overrides: Changes to the spec, as for `load_spec`. They can set `dataset`,
+            `model.backbone`, `train_domains`, `seeds`, `resources`, `train.precision` and
+            `tracking.log_models`.
+
+    Returns:
+        A `FinalModel`, which says what was trained.
+
+    Example:
+        >>> final = casn.refit("runs/digits", "digits.safetensors", algorithm="erm")
+        >>> final.train_domains
+        ['0', '15', '30', '45', '60', '75']
+        >>> model = casn.load_model(final.checkpoint)
     """
     path, record = Path(checkpoint).expanduser(), open_record(os.fspath(source))
     if record.from_domainbed:

@@ -46,12 +46,35 @@ def run_sweep(
     tracking_uri: str | None = None,
     wait_for_nodes: float | None = None,
 ) -> Results:
-    """Run, resume or extend a sweep in the folder `out`, by default runs/NAME.
+    """Run, resume or extend a sweep, as `casn sweep` does.
 
-    `spec` is a YAML file, a mapping or a `Spec`. `redo` names rows to set aside and run afresh.
-    `address` is a Ray cluster to join; without it Ray starts here, unless it is already connected.
-    `wait_for_nodes` gives such a cluster that many seconds to add a node that fits a trial.
-    Bad input raises `InputError`. Failed trials raise nothing: see `Results.complete`.
+    Args:
+        spec: The path of a YAML file, a mapping with the same keys, or a `Spec`.
+        out: The sweep folder, by default `runs/NAME`. Trials that it already has do not run again.
+        redo: The rows whose trials to set aside and run afresh.
+        address: A Ray cluster to join, as `HOST:PORT` or `auto`. Without it or `RAY_ADDRESS`, Ray
+            starts on this machine, unless you have already called `ray.init`.
+        tracking_uri: An MLflow server or database, in place of the spec's `tracking.uri`.
+        wait_for_nodes: How many seconds a cluster may take to add a node that fits a trial.
+
+    Returns:
+        The sweep's `Results`. Failed trials raise nothing, so check `Results.complete`.
+
+    Raises:
+        InputError: The spec, the data or an argument is wrong.
+
+    Example:
+        >>> spec = {
+        ...     "dataset": "rotated-digits",
+        ...     "algorithms": ["erm", "casn-base"],
+        ...     "test_domains": ["0", "75"],
+        ...     "seeds": [0],
+        ...     "search": {"trials": 2},
+        ...     "train": {"steps": 101, "eval_every": 50},
+        ... }
+        >>> results = casn.run_sweep(spec, "runs/digits")
+        >>> results.complete
+        True
     """
     return Results(prepare(spec, out, redo, address, tracking_uri).run(wait_for_nodes))
 

@@ -37,24 +37,32 @@ def best(
         str, typer.Argument(metavar="SOURCE", help="A sweep folder or an MLflow URI.")
     ],
     algorithm: Annotated[
-        str | None, typer.Option(metavar="ROW", help="A row, or casn for any variant.")
+        str | None,
+        typer.Option(
+            metavar="ROW", help="Show only this row; casn means the best of its variants."
+        ),
     ] = None,
     test_domain: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One held-out domain.")
+        str | None, typer.Option(metavar="NAME", help="Show only this held-out domain.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="One seed.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Show only this seed.")] = None,
     selection: Selection = None,
     experiment: Experiment = None,
     as_json: Json = False,
     spec: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write a spec that trains the best of these again."),
+        typer.Option(
+            metavar="FILE", help="Write a spec that trains the best of these winners again."
+        ),
     ] = None,
     all_domains: Annotated[
-        bool, typer.Option("--all-domains", help="In that spec, hold out no domain.")
+        bool,
+        typer.Option(
+            "--all-domains", help="Make the spec that --spec writes train on all domains."
+        ),
     ] = False,
 ) -> None:
-    """Show the selected configuration of each cell."""
+    """Show the winning configuration for each row, held-out domain and seed."""
     if all_domains and not spec:
         raise ResultsError("--all-domains is for the spec that --spec FILE writes. Add that.")
     record = open_record(source, selection, experiment)

@@ -11,10 +11,11 @@ Selection = Annotated[
     str | None,
     typer.Option(
         metavar="RULE",
-        help="training-domain, validation-domains, leave-one-domain-out or oracle; "
-        "by default the spec's.",
+        help="The rule that picks the winners: training-domain, validation-domains, "
+        "leave-one-domain-out or oracle. By default the spec's.",
     ),
 ]
 Experiment = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The sweep's experiment, for an MLflow URI.")
+    str | None,
+    typer.Option(metavar="NAME", help="The sweep's experiment, if SOURCE is an MLflow URI."),
 ]

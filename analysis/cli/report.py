@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -41,7 +41,7 @@ def report(
     sources: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="SOURCE...", help="Sweep folders, also DomainBed's, or an MLflow URI."
+            metavar="SOURCE...", help="Sweep folders, ours or DomainBed's, or MLflow URIs."
         ),
     ] = None,
     selection: Selection = None,
@@ -50,20 +50,41 @@ def report(
         typer.Option(metavar="NAME", help=f"Score the same winners by {', '.join(METRICS)}."),
     ] = None,
     format: Annotated[
-        Format | None, typer.Option(help="By default by the suffix of --output, or markdown.")
+        Format | None,
+        typer.Option(
+            metavar="|".join(get_args(Format)),
+            help="The format to write. By default it follows the suffix of --output, and else is"
+            " markdown.",
+        ),
     ] = None,
-    ddof: Annotated[int, typer.Option(min=0, help="For standard errors; DomainBed uses 0.")] = 1,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to a file.")] = None,
+    ddof: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="The degrees of freedom that the tables' standard errors take off, as in NumPy. "
+            "DomainBed uses 0. Verdicts do not depend on it.",
+        ),
+    ] = 1,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write to this file instead of printing.")
+    ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="ROW", help="The row to compare with; by default erm.")
     ] = None,
     published: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A CSV of dataset, algorithm, domain, mean, stderr."),
+        typer.Option(
+            metavar="FILE",
+            help="Add published results from a CSV file with the columns dataset, algorithm, "
+            "domain, mean and stderr.",
+        ),
     ] = None,
     experiment: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A sweep's experiment at an MLflow URI. Repeatable."),
+        typer.Option(
+            metavar="NAME", help="The sweep's experiment, if SOURCE is an MLflow URI. Repeatable."
+        ),
     ] = None,
 ) -> None:
     """Print the table and say which rows are better, or write the whole report."""

@@ -1,4 +1,4 @@
-"""The sweep folder's format. docs/sweep-folder.md describes each field.
+"""The sweep folder's format. docs/architecture.md describes each field.
 
 Every later release must read what this one wrote: add fields with defaults, and raise FORMAT
 with a migration for any other change.

@@ -25,6 +25,12 @@ class _Alignment(Algorithm):
 
 
 class MMD(_Alignment):
+    """It penalises the kernel MMD between the domains' features.
+
+    Hyperparameters:
+        mmd_weight: The weight of the penalty on the distance (MMD) between the domains' features.
+    """
+
     name, penalty = "mmd", mmd_penalty
     hyperparameters = (
         Hyperparameter(name="mmd_weight", default=1.0, search=Range(0.1, 10, log=True)),
@@ -32,6 +38,13 @@ class MMD(_Alignment):
 
 
 class CORAL(_Alignment):
+    """It penalises gaps between the means and covariances of the domains' features.
+
+    Hyperparameters:
+        coral_weight: The weight of the penalty on gaps between the domains' feature means and
+            covariances.
+    """
+
     name, penalty = "coral", coral_penalty
     hyperparameters = (
         Hyperparameter(name="coral_weight", default=1.0, search=Range(0.1, 10, log=True)),

@@ -37,13 +37,31 @@ class Task:
 
 
 class Algorithm(nn.Module, ABC):
-    """A training objective. Subclass it, write `update`, and name it as `module:Class` in a spec.
+    """The base class for a training objective of your own. It is a `torch.nn.Module`.
 
-    The public members are those that docs/algorithms.md lists.
+    Write `update`, and `setup` if you need more networks or optimisers. Do not write `__init__`, or
+    set `backbone`, `encoder` or `standardise`. Only the members that docs/reference.md lists are
+    public. See docs/algorithms.md.
+
+    Example:
+        Put this class in `vrex.py` beside the spec, below `import casn`. Then `algorithms: [erm,
+        "vrex:VREx"]` adds the row `vrex`.
+
+        >>> from torch.nn.functional import cross_entropy
+        >>> class VREx(casn.Algorithm):
+        ...     min_domains = 2
+        ...     hyperparameters = (casn.Hyperparameter(name="vrex_weight", default=1.0),)
+        ...
+        ...     def update(self, x, y, step):
+        ...         risks = cross_entropy(self.predict(x).mT, y, reduction="none").mean(1)
+        ...         loss = risks.mean() + self.hparams["vrex_weight"] * risks.var()
+        ...         self.descend(loss)
+        ...         return {"loss": loss}
     """
 
     hyperparameters: ClassVar[tuple[Hyperparameter, ...]] = ()
-    """Its own. Every network also has `COMMON` and `TRAINING_OPTIONS`."""
+    """A tuple of its own `Hyperparameter`s. They add to, or replace, those that every network
+    has."""
     min_domains: ClassVar[int] = 1
     """The fewest training domains that it can use."""
     version: ClassVar[int] = 1
@@ -59,12 +77,17 @@ class Algorithm(nn.Module, ABC):
     def __init__(self, task: Task, hparams: HParams) -> None:
         super().__init__()
         self.hparams = dict(hparams)
+        """The trial's hyperparameters, by name."""
         for h in self._all_hyperparameters(Regime.FEATURES):
             if isinstance(h, AddedHyperparameter):
                 self.hparams.setdefault(h.name, h.default)
-        self.n_classes, self.n_train_domains = task.classes, task.domains
+        self.n_classes = task.classes
+        """The number of classes."""
+        self.n_train_domains = task.domains
+        """The number of training domains."""
         self.drawn_domains = torch.arange(task.domains)
-        """For each of this step's batches, the number of its domain among the training domains."""
+        """A tensor that says which training domains this step has: `x[i]` is from the domain
+        `drawn_domains[i]`, counted from 0."""
         self._draws_domains = task.draws_domains
         self._input_rank = len(task.input_shape)
         self.standardise = Standardise(*task.input_shape) if self._input_rank == 1 else None
@@ -73,6 +96,8 @@ class Algorithm(nn.Module, ABC):
         # On fixed features all rows train one head, so that they differ in their objective alone.
         # On a backbone, baselines have DomainBed's linear classifier.
         self.encoder: nn.Module
+        self.n_features: int
+        """The width of what `features` gives."""
         if not self.trains_network:
             self.encoder, self.n_features = nn.Identity(), width
         elif task.backbone is None or self._always_has_head:
@@ -81,7 +106,9 @@ class Algorithm(nn.Module, ABC):
         else:
             self.encoder, self.n_features = nn.Dropout(hparams["dropout"]), width
         self.classifier = nn.Linear(self.n_features, task.classes)
+        """The linear layer that turns features into logits."""
         self.optimiser: torch.optim.Optimizer | None = None
+        """The optimiser that `descend` steps. You may set your own in `setup`."""
         ours = {name: getattr(self, name) for name in ("standardise", "backbone", "encoder")}
         self.setup()
         for name, part in ours.items():
@@ -90,7 +117,10 @@ class Algorithm(nn.Module, ABC):
 
     @cached_property
     def n_domains(self) -> int:
-        """The number of training domains, which is also the number in a step."""
+        """The number of training domains, where every step has them all.
+
+        Under `train.domains_per_step` or `balance: examples`, reading it is an error.
+        """
         if self._draws_domains:
             raise InputError(
                 f"{type(self).__name__} uses self.n_domains, which has two meanings under "
@@ -130,20 +160,30 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def update(self, x: Tensor, y: Tensor, step: int) -> Mapping[str, Tensor | float]:
-        """Take one step on x: (domains, batch, …), y: (domains, batch). Returns losses to log."""
+        """Take one training step. You must write this method.
+
+        Args:
+            x: A batch from each domain, in the shape `(domains, batch, …)`.
+            y: The class numbers, in the shape `(domains, batch)`.
+            step: The number of this step, from 0.
+
+        Returns:
+            Single numbers by name, such as the loss. Each is logged as `train/NAME`.
+        """
 
     def features(self, x: Tensor) -> Tensor:
-        """What `classifier` takes: (…, n_features), for inputs with any leading dimensions."""
+        """Run the backbone and the head. `x` may have any leading dimensions, which are kept."""
         leading = x.shape[: -self._input_rank]
         encoded = self._encode(x.flatten(0, len(leading) - 1))
         return (encoded[0] if isinstance(self.encoder, Encoder) else encoded).unflatten(0, leading)
 
     def predict(self, x: Tensor) -> Tensor:
-        """Logits: (…, n_classes)."""
+        """Give the logits, in the shape `(…, n_classes)`. Evaluation calls this method."""
         return self.classifier(self.features(x))
 
     def descend(self, loss: Tensor) -> None:
-        """One step of `optimiser`. While that is None, a new Adam over all parameters starts."""
+        """Take one step of `optimiser` on a loss. If that is `None`, start Adam on all
+        parameters."""
         if self.optimiser is None:
             self.optimiser = self.adam(self.parameters())
         self.optimiser.zero_grad()
@@ -151,7 +191,8 @@ class Algorithm(nn.Module, ABC):
         self.optimiser.step()
 
     def adam(self, parameters: Iterable[nn.Parameter], **changes: Any) -> torch.optim.Adam:
-        """Adam at the trial's `lr` and `weight_decay`."""
+        """Make an Adam with the trial's `lr` and `weight_decay`. `changes` go to its
+        constructor."""
         settings = {name: self.hparams[name] for name in ("lr", "weight_decay")}
         return torch.optim.Adam(parameters, **{"fused": True, **settings, **changes})
 

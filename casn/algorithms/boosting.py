@@ -79,7 +79,16 @@ def _take_sizes(forest: Forest, state: Mapping[str, Tensor], prefix: str, *_: An
 
 
 class Boosting(Reference):
-    """Gradient-boosted trees. Its `classifier` only rules out the classes that training lacked."""
+    """Gradient-boosted trees. Its `classifier` only rules out the classes that training lacked.
+
+    Hyperparameters:
+        boosting_rounds: The number of boosting rounds.
+        boosting_lr: The learning rate, by which each tree is shrunk.
+        boosting_depth: The greatest depth of a tree.
+        boosting_min_leaf: The fewest examples in a leaf.
+        boosting_columns: The share of the features that each split tries.
+        boosting_l2: The L2 penalty on the leaves' values.
+    """
 
     _has_steps = True
     hyperparameters = (

@@ -25,7 +25,13 @@ FINE_TUNING_LR = 1e-4
 
 
 class _Gaussian(Algorithm):
-    """Its encoder gives a distribution over c, so it has the head also on a backbone."""
+    """Its encoder gives a distribution over c, so it has the head also on a backbone.
+
+    Hyperparameters:
+        lambda: λ, the weight of the KL terms, which pull the features towards a standard normal
+            distribution.
+        variance: Whether the variance of the features' noise stays at 0.001 or is learned.
+    """
 
     _always_has_head = True
     _encodings: list[tuple[Tensor, Any]] | None = None
@@ -74,7 +80,19 @@ class CaSNWithoutM(_Gaussian):
 
 
 class CaSN(_Gaussian):
-    """The `base` variant, which assumes X ⊥ Y given C and adds no penalty."""
+    """The `base` variant, which assumes X ⊥ Y given C and adds no penalty.
+
+    Hyperparameters:
+        delta: δ, the least distance by which an intervention moves the features. The default search
+            is the paper's, and is often too low to act.
+        constraint: Whether the intervention is scaled to the length δ, or a shorter one is
+            penalised.
+        constraint_weight: The weight of that penalty.
+        adversary: Whether the network that intervenes works against the classifier now and then, or
+            at every step.
+        ascent_every: The number of steps between two such adversarial steps.
+        ascent_lr: The learning rate of those steps.
+    """
 
     exogeneity: ClassVar[str] = "base"
     hyperparameters: ClassVar[tuple[Hyperparameter, ...]] = (
@@ -194,7 +212,12 @@ class CaSN(_Gaussian):
 
 
 class CaSNWithIRM(CaSN):
-    """Assumes that the domain is independent of Y given C."""
+    """Assumes that the domain is independent of Y given C.
+
+    Hyperparameters:
+        irm_weight: The weight of the IRM penalty.
+        irm_anneal: The step at which the IRM penalty sets in.
+    """
 
     exogeneity = "irm"
     min_domains = 2
@@ -218,7 +241,11 @@ class CaSNWithIRM(CaSN):
 
 
 class CaSNWithMMD(CaSN):
-    """Assumes that the domain is independent of C."""
+    """Assumes that the domain is independent of C.
+
+    Hyperparameters:
+        mmd_weight: The weight of the penalty on the distance (MMD) between the domains' features.
+    """
 
     exogeneity = "mmd"
     min_domains = 2

@@ -14,6 +14,15 @@ BETA2 = 0.9
 
 
 class DANN(Algorithm):
+    """It hides the domain from a discriminator.
+
+    Hyperparameters:
+        dann_weight: The weight of the loss for hiding the domain from the discriminator.
+        discriminator_steps: The discriminator's steps for each step of the network.
+        gradient_penalty: The weight of the penalty on the discriminator's gradient.
+        beta1: Adam's β₁, for the network and the discriminator.
+    """
+
     min_domains = 2
     hyperparameters = (
         Hyperparameter(name="dann_weight", default=1.0, search=Range(0.01, 100, log=True)),

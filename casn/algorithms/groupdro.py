@@ -10,6 +10,12 @@ from casn.algorithms.hyperparameters import Hyperparameter, Range
 
 
 class GroupDRO(Algorithm):
+    """It gives more weight to the domains whose losses have been high.
+
+    Hyperparameters:
+        groupdro_eta: How fast the weight of a domain grows with its loss.
+    """
+
     min_domains = 2
     hyperparameters = (
         Hyperparameter(name="groupdro_eta", default=0.01, search=Range(1e-3, 1e-1, log=True)),

@@ -1,4 +1,19 @@
-"""Hyperparameters: how an algorithm declares one, and those that all have in each regime."""
+"""Hyperparameters: how an algorithm declares one, and those that all have in each regime.
+
+docs/reference.md takes the meanings of the common ones from here, and those of an algorithm's own
+from the same section of its class's docstring.
+
+Hyperparameters:
+    lr: Adam's learning rate.
+    batch_size: The number of examples that a step takes from each domain.
+    weight_decay: Adam's weight decay.
+    dropout: The dropout rate in the head.
+    balance: What training draws equally often: the domains, the examples, or within each domain the
+        classes or their subgroups.
+    averaging: Evaluate and save a mean of the weights along the run. `sma` averages from early on,
+        and `swad` over the steps where the validation loss is low.
+    probe_steps: In fine-tuning, the number of steps at the start in which only the head trains.
+"""
 
 import math
 import random
@@ -16,9 +31,15 @@ REFERENCE_STEPS = 5001
 
 @dataclass(frozen=True)
 class Choice:
-    """One of the values, each as likely. A single value fixes the hyperparameter."""
+    """A search that draws one of some values, each as likely as the others.
+
+    Example:
+        >>> casn.Choice((0.0, 0.1, 0.5))
+        Choice(values=(0.0, 0.1, 0.5))
+    """
 
     values: tuple[Value, ...]
+    """The values. A single one fixes the hyperparameter."""
 
     def draw(self, rng: random.Random) -> Value:
         return self.values[int(rng.random() * len(self.values))]
@@ -31,12 +52,21 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """Uniform from `low` to `high`, on a log scale if `log`, rounded down if `integer`."""
+    """A search that draws a number uniformly between two ends.
+
+    Example:
+        >>> rate = casn.Range(1e-4, 1e-2, log=True)
+        >>> layers = casn.Range(1, 4, integer=True)  # 1, 2 or 3
+    """
 
     low: float
+    """The lower end."""
     high: float
+    """The upper end. A range of integers leaves it out."""
     log: bool = False
+    """Draw on a log scale, so that each power of ten is as likely. `low` must be above 0."""
     integer: bool = False
+    """Round each draw down to a whole number."""
 
     @property
     def top(self) -> float:
@@ -59,23 +89,41 @@ Search = Choice | Range
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameter:
+    """A setting of your own `Algorithm`, which a spec can fix or search under `space`.
+
+    Example:
+        >>> weight = casn.Hyperparameter(
+        ...     name="weight", default=1.0, search=casn.Range(0.1, 10, log=True)
+        ... )
+        >>> norm = casn.Hyperparameter(name="norm", default="l2", options=("l1", "l2"))
+    """
+
     name: str
+    """Its key in `space` and in `hparams`, made of a to z, digits and `_`."""
     default: Value
-    """Its type is the hyperparameter's type."""
+    """Its value unless it is searched or set. The type of this value is the hyperparameter's
+    type."""
     search: Search | None = None
-    """What random and TPE search try unless the spec says otherwise. None keeps the default."""
+    """The `Range` or `Choice` that random and TPE search try, unless the spec gives another. With
+    `None`, they keep the default."""
     options: tuple[str, ...] = ()
-    """The values that a textual hyperparameter can have."""
+    """The values that it can have if it is a text, in lower case."""
     at_least: float = 0
+    """The lowest value that a spec may give it."""
     above: float = -math.inf
+    """Its value must be greater than this."""
     below: float = math.inf
+    """Its value must be less than this."""
     at_most: float = math.inf
+    """The highest value that a spec may give it."""
     only_if: tuple[str, str] | None = None
-    """It has an effect only while that earlier hyperparameter has this value."""
+    """The name and value of an earlier hyperparameter, without which this one has no effect."""
     share_of_run: float | None = None
-    """Marks a step count, which scales with the run's length up to this share of it."""
+    """Set it if this is a number of steps. The default and the search then scale with
+    `train.steps`, up to this share of the run."""
     marks_onset: bool = False
-    """It is the step at which a penalty sets in. Early stopping judges no trial before it."""
+    """Set it if this is the step at which a penalty sets in. Early stopping judges no trial before
+    that step."""
 
     def parse(self, given: object) -> Value:
         """The user's value in the right type, or a ValueError that says what is allowed."""

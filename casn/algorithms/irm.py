@@ -8,6 +8,14 @@ from casn.algorithms.penalties import irm_penalty
 
 
 class IRM(Algorithm):
+    """It adds the IRM penalty to the cross-entropy.
+
+    Hyperparameters:
+        irm_weight: The weight of the IRM penalty from the step `irm_anneal` on. Before that it is
+            1.
+        irm_anneal: The step at which the penalty gets its full weight.
+    """
+
     min_domains = 2
     hyperparameters = (
         Hyperparameter(name="irm_weight", default=100.0, search=Range(0.1, 1e5, log=True)),

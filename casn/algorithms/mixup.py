@@ -9,6 +9,12 @@ from casn.data.loaders import to_device
 
 
 class Mixup(Algorithm):
+    """It trains on mixtures of examples from pairs of domains.
+
+    Hyperparameters:
+        mixup_alpha: The α of the Beta(α, α) distribution from which the mixing shares are drawn.
+    """
+
     min_domains = 2
     hyperparameters = (
         Hyperparameter(name="mixup_alpha", default=0.2, search=Range(0.1, 10, log=True), above=0),

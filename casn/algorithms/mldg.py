@@ -18,6 +18,13 @@ ADAM_EPSILON = 1e-8
 
 
 class MLDG(Algorithm):
+    """It asks that a step on one domain also helps on another.
+
+    Hyperparameters:
+        mldg_beta: The weight of the loss on the meta-test domain.
+        mldg_test_domains: How many training domains serve as meta-test domains in a step.
+    """
+
     min_domains = 2
     hyperparameters = (
         Hyperparameter(name="mldg_beta", default=1.0, search=Range(0.1, 10, log=True)),

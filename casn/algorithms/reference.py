@@ -68,7 +68,11 @@ class Majority(Reference):
 
 
 class Logistic(Reference):
-    """scikit-learn's logistic regression, with its L2 penalty."""
+    """scikit-learn's logistic regression, with its L2 penalty.
+
+    Hyperparameters:
+        logistic_c: The inverse strength of the L2 penalty, scikit-learn's `C`.
+    """
 
     hyperparameters = (
         Hyperparameter(name="logistic_c", default=1.0, search=Range(1e-4, 10, log=True), above=0),

@@ -20,7 +20,10 @@ SHOWN = 20
 """Cases to a message: more than a sweep shows, since they are what this command is for."""
 
 Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="Of a table: a point or a comma.")
+    str | None,
+    typer.Option(
+        metavar="MARK", help="A CSV table's decimal mark, a point or a comma, if that is in doubt."
+    ),
 ]
 
 
@@ -29,22 +32,44 @@ def _flag(kind: Any, metavar: str, text: str) -> Any:
 
 
 FLAGS = {
-    "label_column": _flag(str, "NAME", "Of a table; by default label."),
-    "domain_column": _flag(str, "NAME", "Of a table; by default domain."),
-    "image_column": _flag(str, "NAME", "Of a table: images' paths or bytes."),
-    "image_path": _flag(str, "PATTERN", "Of a table: images' paths, as in images/{id}.png."),
-    "text_column": _flag(str, "NAME", "Of a table: the text to classify."),
-    "group_column": _flag(str, "NAME", "Of a table: a patient, say, kept on one side of a split."),
-    "subgroup_column": _flag(str, "NAME", "Of a table: it divides each class, for worst_group."),
-    "split_column": _flag(str, "NAME", "Of a table: it says train, val or test."),
-    "split_values": _flag(list[str], "SPLIT=VALUE", "That column's codes: train=0. Repeat it."),
-    "categorical_columns": _flag(list[str], "NAME", "Numbers that are codes. Repeat it for more."),
-    "missing": _flag(list[str], "TEXT", "A spelling of a gap. Repeat it for more."),
-    "positive": _flag(list[str], "LABEL", "It stands against the rest. Repeat it for more."),
-    "splits": _flag(str, "random|given", "given uses the data's own train, val and test."),
-    "min_domain_size": _flag(int, "N", "Leave out domains with fewer examples."),
-    "pixel_range": _flag(tuple[float, float], "LOW HIGH", "Black and white, in deep images."),
-    "ignore_columns": _flag(list[str], "NAME", "No feature. Repeat it for more."),
+    "label_column": _flag(str, "NAME", "The column of classes; by default label."),
+    "domain_column": _flag(str, "NAME", "The column of domains; by default domain."),
+    "image_column": _flag(str, "NAME", "The column that holds images or their paths."),
+    "image_path": _flag(
+        str, "PATTERN", "Make the images' paths from columns, as in images/{id}.png."
+    ),
+    "text_column": _flag(str, "NAME", "The column of texts to classify."),
+    "group_column": _flag(
+        str, "NAME", "Rows that share a value in this column stay on one side of every split."
+    ),
+    "subgroup_column": _flag(
+        str, "NAME", "The column that divides each class into subgroups, for worst_group."
+    ),
+    "split_column": _flag(str, "NAME", "The column that says train, val or test."),
+    "split_values": _flag(
+        list[str],
+        "SPLIT=VALUE",
+        "What a code in the split column means, as in train=0. Repeatable.",
+    ),
+    "categorical_columns": _flag(
+        list[str], "NAME", "A column whose numbers are codes and not amounts. Repeatable."
+    ),
+    "missing": _flag(list[str], "TEXT", "Read this text as a missing value. Repeatable."),
+    "positive": _flag(
+        list[str], "LABEL", "Make two classes: this label against all others. Repeatable."
+    ),
+    "splits": _flag(
+        str, "random|given", "Split at random, or keep the data's own train, val and test parts."
+    ),
+    "min_domain_size": _flag(int, "N", "Leave out the domains with fewer examples than this."),
+    "pixel_range": _flag(
+        tuple[float, float],
+        "LOW HIGH",
+        "The values of black and white in images of more than 8 bits.",
+    ),
+    "ignore_columns": _flag(
+        list[str], "NAME", "A column not to learn from, such as an id. Repeatable."
+    ),
     "decimal": Decimal,
     "skip_damaged": Annotated[
         bool, typer.Option("--skip-damaged", help="Leave out images that cannot be read.")
@@ -90,7 +115,9 @@ def check(
     source: Annotated[
         str, typer.Argument(metavar="PATH", help="An image folder, a table or a built-in name.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every case.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, which lists every case of each problem.")
+    ] = False,
     **given: Any,
 ) -> None:
     """Count a data set by domain and class, list its columns, and find its faults."""
@@ -121,14 +148,18 @@ def check(
 
 @app.command()
 def download(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="pacs or mnist.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The data set: pacs or mnist.")],
     to: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="By default data/PACS, and the cache for mnist."),
+        typer.Option(
+            metavar="DIR", help="The folder to fill; by default data/PACS, or the cache for mnist."
+        ),
     ] = None,
     mirror: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="An address or a folder that holds the same files."),
+        typer.Option(
+            metavar="URL", help="Fetch from this address or folder, which holds the same files."
+        ),
     ] = None,
 ) -> None:
     """Fetch a public data set, verify it, and print its folder."""

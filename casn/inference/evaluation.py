@@ -21,21 +21,32 @@ class EvaluationResult:
     """What `Model.evaluate` found. Each metric goes from 0 to 1, or is missing if undefined."""
 
     overall: dict[str, float | None]
-    """By metric, over all examples together."""
+    """Each metric by name, over all examples together."""
     not_trained_on: dict[str, float | None] | None
-    """The same over the domains that neither trained nor validated the model, if there are any."""
+    """The same over the domains that neither trained nor validated the model, or `None` if there
+    are none."""
     domains: pd.DataFrame
-    """By domain: its `examples`, its `role` (train, validation or new) and each metric."""
+    """A DataFrame with each domain's `examples`, its `role` (train, validation or new) and each
+    metric."""
     classes: pd.DataFrame
-    """By class: its `examples`, `precision`, `recall`, `f1`, and `auroc` against the rest."""
+    """A DataFrame with each class's `examples`, `precision`, `recall`, `f1`, and `auroc` against
+    the rest."""
     confusion: pd.DataFrame
-    """The number of examples, with the true classes down and the predicted ones across."""
+    """A DataFrame of counts, with the true classes down and the predicted ones across."""
     errors: pd.DataFrame
-    """The wrong examples by file or row, the most confident first."""
+    """A DataFrame of the wrong examples by file or row, the most confident first."""
     notes: tuple[str, ...]
+    """Sentences on what to keep in mind, such as which domains the model was trained on."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `casn evaluate --json` prints."""
+        """Give the scores as the plain dictionary that `casn evaluate --json` prints.
+
+        Example:
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> model.evaluate("rotated-digits").to_dict()["examples"]
+            1797
+        """
         return {
             "examples": int(self.classes["examples"].sum()),
             "overall": self.overall,

@@ -37,11 +37,27 @@ def load_model(
     device: str | torch.device = "cpu",
     precision: str = "auto",
 ) -> Model:
-    """The model in a checkpoint, with its backbone, preprocessing and class names.
+    """Load the model in a checkpoint, with its backbone, preprocessing and class names.
 
-    `algorithm` is the class, if it is your own. `backbone` is the function, if that is your own,
-    or else another name, folder or weights file for it. `precision` is the backbone's: `fp32`,
-    `bf16`, or with `auto` that of training unless `device` would have to emulate it.
+    It runs no code from the file. docs/models.md says what loading needs.
+
+    Args:
+        checkpoint: A `.safetensors` file, such as `BestConfig.checkpoint`.
+        algorithm: The algorithm's class, if it is your own.
+        backbone: The backbone's function, if it is your own. Otherwise another name, folder or
+            weights file for it, if it has moved.
+        device: The torch device to run on.
+        precision: The backbone's precision: `"fp32"`, `"bf16"`, or `"auto"` for that of training
+            unless `device` would have to emulate it.
+
+    Returns:
+        A `Model` in evaluation mode.
+
+    Example:
+        >>> best = casn.best_config("runs/digits", test_domain="75")
+        >>> model = casn.load_model(best.checkpoint)
+        >>> model.input_shape, len(model.classes)
+        ((64,), 10)
     """
     if checkpoint is None:
         raise InputError(

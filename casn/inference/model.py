@@ -30,7 +30,7 @@ log = logging.getLogger("casn")
 
 
 class Model(nn.Module):
-    """A trained model. Get one from `casn.load_model`."""
+    """A trained model, which is a `torch.nn.Module`. Get one from `load_model`."""
 
     def __init__(
         self,
@@ -42,10 +42,12 @@ class Model(nn.Module):
         super().__init__()
         self.frozen, self.algorithm = frozen, algorithm
         self.classes: tuple[str, ...] = tuple(header["classes"])
-        """In the order of the logits."""
+        """The names of the classes, in the order of the logits."""
         self.precision = precision
+        """The precision in which the backbone runs, `"fp32"` or `"bf16"`."""
         self.input_shape: tuple[int, ...]
-        """Of one example: (features,) or (channels, height, width). A text has features."""
+        """The shape of one example: `(features,)` or `(channels, height, width)`. A text model
+        takes features."""
         if isinstance(frozen, Backbone):
             self.input_shape = (3, frozen.image_size, frozen.image_size)
         elif algorithm.standardise:
@@ -58,7 +60,22 @@ class Model(nn.Module):
         """The names of the feature columns, if it was trained on a table that had any."""
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits (n, classes) for (n, *input_shape). Pixels are uint8, or floats from 0 to 1."""
+        """Compute the logits of a batch. Call it as `model(x)`.
+
+        Args:
+            x: A tensor in the shape `(n, *input_shape)`. Pixels are integers from 0 to 255, or
+                floats from 0 to 1.
+
+        Returns:
+            A tensor in the shape `(n, classes)`.
+
+        Example:
+            >>> import torch
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> model(torch.zeros(5, 64)).shape
+            torch.Size([5, 10])
+        """
         if tuple(x.shape[1:]) != self.input_shape:
             raise InputError(
                 f"The model takes batches in the shape (n, {', '.join(map(str, self.input_shape))})"
@@ -73,7 +90,22 @@ class Model(nn.Module):
         return self.algorithm.predict(x)
 
     def preprocess(self, inputs: Inputs, *, decimal: str | None = None) -> Tensor:
-        """All that `predict` takes, as one batch for calling the model."""
+        """Turn raw inputs into one batch, with which you can call the model yourself.
+
+        Args:
+            inputs: Anything that `predict` takes. A damaged image is an error here.
+            decimal: A CSV table's decimal mark, if that is in doubt.
+
+        Returns:
+            A tensor in the shape `(n, *input_shape)`.
+
+        Example:
+            >>> from sklearn.datasets import load_digits
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> model.preprocess(load_digits().data[:3]).shape
+            torch.Size([3, 64])
+        """
         findings = Findings()
         examples = self._read(inputs, decimal, findings)
         batches = [batch for _, batch in examples.batches(self._batch_size)]
@@ -89,13 +121,27 @@ class Model(nn.Module):
         probabilities: bool = False,
         keep: str | Sequence[str] = (),
     ) -> pd.DataFrame:
-        """Each example's `label` and its `probability`, indexed by file or by row.
+        """Label new examples.
 
-        `inputs` is the path of an image, a folder or a table; a PIL image; a list of images, their
-        paths or texts; an array; or a DataFrame. A damaged image is named in a warning, and has
-        missing values. `decimal` is a CSV table's decimal mark, where that is in doubt.
-        `probabilities` adds a column `p:CLASS` for each class. `keep` names columns of a table to
-        copy; one that is called like one of ours becomes `input:NAME`.
+        Args:
+            inputs: The path of an image, a folder or a table; a PIL image; a list of images, their
+                paths or texts; an array or a tensor; or a DataFrame.
+            decimal: A CSV table's decimal mark, if that is in doubt.
+            probabilities: Add a column `p:CLASS` with the probability of each class.
+            keep: Columns of a table to copy, such as an id. One that has the name of a column of
+                the result becomes `input:NAME`.
+
+        Returns:
+            A DataFrame with each example's `label` and that label's `probability`, indexed by file
+                or by row. A damaged image gets missing values, and a warning names it.
+
+        Example:
+            >>> from sklearn.datasets import load_digits
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> labels = model.predict(load_digits().data[:3])
+            >>> len(labels), list(labels.columns)
+            (3, ['label', 'probability'])
         """
         findings, keep = Findings(), [keep] if isinstance(keep, str) else list(keep)
         examples = self._read(inputs, decimal, findings, keep)
@@ -119,17 +165,45 @@ class Model(nn.Module):
         return pd.DataFrame(columns, examples.index)
 
     def probabilities(self, inputs: Inputs, *, decimal: str | None = None) -> pd.DataFrame:
-        """As `predict`, with a column for each class."""
+        """Give the probability of every class for new examples.
+
+        Args:
+            inputs: Anything that `predict` takes.
+            decimal: A CSV table's decimal mark, if that is in doubt.
+
+        Returns:
+            A DataFrame with a column for each class, indexed by file or by row.
+
+        Example:
+            >>> from sklearn.datasets import load_digits
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> model.probabilities(load_digits().data[:3]).shape
+            (3, 10)
+        """
         findings = Findings()
         examples = self._read(inputs, decimal, findings)
         chances = self._logits(examples, findings).double().softmax(1)
         return pd.DataFrame(chances.numpy(), examples.index, list(self.classes))
 
     def evaluate(self, inputs: Inputs, *, decimal: str | None = None) -> EvaluationResult:
-        """Every metric on labelled data, overall, by domain and by class, and the wrong examples.
+        """Score the model on labelled data by every metric: overall, by domain and by class.
 
-        `inputs` is a table or DataFrame with the label column of training, a folder or list of
-        images with their classes, a .npz file with `x` and `y`, or a built-in data set's name.
+        Args:
+            inputs: A table or DataFrame with the label column of training, a folder or list of
+                images with their classes, a `.npz` file with `x` and `y`, or the name of a built-in
+                data set.
+            decimal: A CSV table's decimal mark, if that is in doubt.
+
+        Returns:
+            An `EvaluationResult`, which also lists the wrong examples.
+
+        Example:
+            >>> best = casn.best_config("runs/digits", test_domain="75")
+            >>> model = casn.load_model(best.checkpoint)
+            >>> scores = model.evaluate("rotated-digits")
+            >>> scores.domains["role"].tolist()
+            ['train', 'train', 'train', 'train', 'train', 'new']
         """
         findings, scoring = Findings(), self._scoring
         inputs, answers = split_answers(inputs, self._signature, scoring, findings)

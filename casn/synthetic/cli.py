@@ -18,15 +18,23 @@ def synthetic(
         typer.Option(
             "--degree",
             metavar="S",
-            help="A spurious degree from 0 to 1; repeat it. By default 0.1, 0.3, 0.5 and 0.7.",
+            help="How closely the spurious feature follows the true cause, from 0 to 1. "
+            "Repeatable. By default 0.1, 0.3, 0.5 and 0.7.",
         ),
     ] = None,
     seeds: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Runs per algorithm and degree.")
+        int,
+        typer.Option(metavar="N", min=1, help="The number of runs for each algorithm and degree."),
     ] = 3,
-    steps: Annotated[int, typer.Option(metavar="N", min=1, help="Steps per run.")] = 2000,
+    steps: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The training steps in each run.")
+    ] = 2000,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the table and the plot.")
+        Path,
+        typer.Option(
+            metavar="DIR",
+            help="The folder for correlations.csv and correlations.png. Earlier ones are replaced.",
+        ),
     ] = Path("runs", "synthetic-experiment"),
 ) -> None:
     """Measure which cause CaSN recovers on the paper's synthetic data."""

@@ -1,4 +1,4 @@
-"""The metrics of one domain's predictions. docs/metrics.md defines them."""
+"""The metrics of one domain's predictions. docs/sweeps.md defines them."""
 
 import numpy as np
 

@@ -30,12 +30,18 @@ def evaluate(
     dataset: Annotated[
         str,
         typer.Argument(
-            metavar="DATA", help="With labels: a table, a folder of images, or a built-in name."
+            metavar="DATA", help="Labelled data: a table, a folder of images or a built-in name."
         ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, from 0 to 1.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
+    ] = False,
     errors: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the wrong examples here, as CSV.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the examples that the model gets wrong to this new CSV file.",
+        ),
     ] = None,
     algorithm: OwnAlgorithm = None,
     backbone: OtherBackbone = None,

@@ -26,7 +26,10 @@ class Format(StrEnum):
 @app.command()
 def export(
     checkpoint: Checkpoint,
-    to: Annotated[Format, typer.Option(case_sensitive=False, help="The format.")],
+    to: Annotated[
+        Format,
+        typer.Option(metavar="|".join(Format), case_sensitive=False, help="The format to write."),
+    ],
     output: Annotated[
         Path, typer.Option(metavar="PATH", help="A new file for ONNX, or a new folder for MLflow.")
     ],

@@ -22,12 +22,16 @@ def init(
         str, typer.Argument(metavar="DATASET", help="An image folder, a table or a built-in name.")
     ],
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default NAME.yaml. It must be new.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The new file to write; by default NAME.yaml, after the data set."
+        ),
     ] = None,
     metric: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help=f"One of {', '.join(METRICS)}. By default one that fits the data."
+            metavar="NAME",
+            help=f"The score to judge by: {', '.join(METRICS)}. By default one that fits the data.",
         ),
     ] = None,
     **given: Any,

@@ -14,9 +14,14 @@ app = typer.Typer()
 @app.command()
 def ui(
     folder: Folder,
-    port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="On loopback.")] = 5000,
+    port: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, max=65535, help="The port, which only this machine can reach."
+        ),
+    ] = 5000,
 ) -> None:
-    """Open the MLflow UI on a sweep."""
+    """Serve the MLflow UI for a sweep, and print its address."""
     from tune.tracking.server import serve
 
     with interruptible("The UI is closed."):
@@ -25,7 +30,7 @@ def ui(
 
 @app.command()
 def sync(folder: Folder, tracking_uri: TrackingUri = None) -> None:
-    """Fill or repair a sweep's MLflow runs from its folder."""
+    """Add the runs and models that MLflow lacks, and rewrite the sweep's tables and report."""
     from tune.tracking.sync import sync_folder
     from tune.tracking.uris import choose_uri, recorded_uri
 

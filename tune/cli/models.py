@@ -17,18 +17,31 @@ from casn.models.names import names_function
 if TYPE_CHECKING:
     from casn.inference.model import Model
 
-Checkpoint = Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A .safetensors file.")]
+Checkpoint = Annotated[
+    Path, typer.Argument(metavar="CHECKPOINT", help="A trained model's .safetensors file.")
+]
 OwnAlgorithm = Annotated[
-    str | None, typer.Option(metavar="FILE.py:Class", help="If the algorithm is your own.")
+    str | None,
+    typer.Option(
+        metavar="FILE.py:Class",
+        help="The algorithm's class, if the model was trained with one of your own.",
+    ),
 ]
 OtherBackbone = Annotated[
     str | None,
     typer.Option(
         metavar="NAME|PATH",
-        help="Another place for the same backbone, or FILE.py:function if it is your own.",
+        help="Where to find the model's backbone, if it has moved, or FILE.py:function if it"
+        " is your own.",
     ),
 ]
-Precision = Annotated[str, typer.Option(metavar="auto|fp32|bf16", help="Of the backbone.")]
+Precision = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|fp32|bf16",
+        help="The precision of the backbone. auto is that of training, if this hardware has it.",
+    ),
+]
 
 
 @dataclass

@@ -5,11 +5,18 @@ from typing import Annotated
 
 import typer
 
-SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML file.")]
+SpecFile = Annotated[
+    Path, typer.Argument(metavar="SPEC", help="The YAML file that describes the sweep.")
+]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in search.trials=5."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a key of the spec, as in search.trials=5. Repeatable.",
+    ),
 ]
 TrackingUri = Annotated[
-    str | None, typer.Option(metavar="URI", help="An MLflow server or database.")
+    str | None,
+    typer.Option(metavar="URI", help="The MLflow server or database to log the runs to."),
 ]

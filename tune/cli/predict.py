@@ -23,18 +23,24 @@ def predict(
         typer.Argument(metavar="INPUT...", help="A folder of images, a table, or image files."),
     ],
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column p:CLASS for each class.")
+        bool,
+        typer.Option(
+            "--probabilities", help="Add a column p:CLASS with the probability of each class."
+        ),
     ] = False,
     keep: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Copy this column of a table, such as an id."),
+        typer.Option(
+            metavar="COLUMN",
+            help="Copy this column of the table to the output, such as an id. Repeatable.",
+        ),
     ] = None,
     algorithm: OwnAlgorithm = None,
     backbone: OtherBackbone = None,
     precision: Precision = "auto",
     decimal: data.Decimal = None,
 ) -> None:
-    """Label images, or a table's rows or texts, as CSV."""
+    """Label images, or a table's rows or texts, and print the labels as CSV."""
     with interruptible(), redirect_stdout(sys.stderr):
         from casn.data.open import is_table
 

@@ -23,18 +23,34 @@ def refit(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")],
     checkpoint: Annotated[Path, typer.Option(metavar="FILE", help="Where to save the model.")],
     algorithm: Annotated[
-        str | None, typer.Option(metavar="ROW", help="By default the row with the best average.")
+        str | None,
+        typer.Option(
+            metavar="ROW",
+            help="The row to train; casn means its best variant. By default the row with the "
+            "best average.",
+        ),
     ] = None,
     register: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Add it to MLflow's model registry.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Add the model to MLflow's model registry under this name."
+        ),
     ] = None,
     include_validation: Annotated[
         bool,
-        typer.Option("--include-validation", help="Train again with the validation rows too."),
+        typer.Option(
+            "--include-validation",
+            help="Once the step is chosen, train a second time with the validation rows too.",
+        ),
     ] = False,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="As in dataset=PATH or resources.cpus=8."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change dataset, model.backbone, train_domains, seeds, resources, "
+            "train.precision or tracking.log_models, as in resources.cpus=8. Repeatable.",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:

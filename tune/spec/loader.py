@@ -23,9 +23,24 @@ def load_spec(
     source: str | os.PathLike[str] | Mapping[str, Any] | Spec,
     overrides: Mapping[str, Any] | None = None,
 ) -> Spec:
-    """Read and check a spec. `overrides` maps keys such as "search.trials" to values.
+    """Read a spec and check its keys. It does not open the data.
 
-    Paths in a file are relative to it, and all others to the working folder.
+    Paths in a file are relative to that file, and all others to the working folder.
+
+    Args:
+        source: The path of a YAML file, a mapping with the same keys, or a `Spec`.
+        overrides: Keys to change, with dots between their parts, as `--set` takes them.
+
+    Returns:
+        The checked `Spec`.
+
+    Raises:
+        InputError: A key is unknown, or its value is wrong.
+
+    Example:
+        >>> spec = casn.load_spec({"dataset": "rotated-digits"}, {"search.trials": 5})
+        >>> spec.search.trials, spec.seeds
+        (5, [0, 1, 2])
     """
     origin, base = "spec", Path.cwd()
     if isinstance(source, Spec):

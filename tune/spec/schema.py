@@ -1,4 +1,8 @@
-"""The spec: its keys, their defaults and their checks. docs/spec.md is the reference."""
+"""The spec: its keys, their defaults and their checks.
+
+The string below a key is its entry in docs/reference.md. A closing "Default: …" stands there in
+place of the value, for a default that depends on other things.
+"""
 
 import re
 from pathlib import Path
@@ -132,32 +136,73 @@ class Section(BaseModel):
 
 
 class DataSection(Section):
+    """How to read the data. The keys that name columns are for tables, and match in any letter
+    case. See docs/data.md."""
+
     label_column: str | None = None
+    """The column that holds each row's class. Default: `label`"""
     domain_column: str | None = None
+    """The column that holds each row's domain. Default: `domain`"""
     image_column: str | None = None
+    """Train on images. This column holds their paths, relative to the table, or in Parquet their
+    bytes. Default: the only column without another role, if it holds images"""
     image_path: str | None = None
+    """Train on images whose paths are made from columns by this pattern, as in
+    `images/{id}.png`."""
     text_column: str | None = None
+    """Train on the text in this column alone. It needs a frozen text backbone."""
     group_column: str | None = None
+    """Rows that share a value in this column, such as a patient's number, stay on one side of every
+    split. Every row needs a value."""
     subgroup_column: str | None = None
+    """A column that divides each class into subgroups, for `metric: worst_group` and `balance:
+    subgroups`. The model does not see it."""
     split_column: str | None = None
+    """A column that says whether a row is `train`, `val` or `test`, in any letter case. `training`,
+    `valid`, `validation`, `dev` and `testing` work too. It implies `splits: given`."""
     split_values: dict[Literal["train", "val", "test"], Texts] | None = None
+    """What the split column's values mean, if they are codes, as in `{train: 0, val: 1, test:
+    2}`."""
     ignore_columns: Texts = []
+    """Columns that the model must not learn from, such as an id."""
     categorical_columns: Texts = []
+    """Columns whose numbers are codes and not amounts. Columns of words are categories anyway."""
     missing: Texts = []
+    """More ways in which the table writes a missing value, such as `"?"` or `-999`."""
     positive: Texts = []
+    """Make two classes: these labels become class 1, and all others class 0."""
     splits: Annotated[Literal["random", "given"], AnyCase] = "random"
+    """`random` splits each domain afresh for each seed. `given` keeps the data's own train, val and
+    test parts."""
     min_domain_size: Count | None = None
+    """Leave out the domains that have fewer examples than this."""
     pixel_range: Annotated[list[Amount], AfterValidator(_black_and_white)] | None = None
+    """The values of black and of white in images of more than 8 bits, as in `[0, 4095]`. Default: 0
+    to 65,535 for 16 bits"""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark of a CSV table, `"."` or `","`. Set it if the numbers could be read both
+    ways. Default: found from the numbers"""
     skip_damaged: bool = False
+    """Leave out and record the images that cannot be read. Otherwise they are an error."""
     mnist: str | None = None
+    """The folder that holds MNIST's files. Default: where `casn data download mnist` puts them"""
 
 
 class ModelSection(Section):
+    """The backbone, which is the network that turns an image or a text into features. A table of
+    features needs none. See docs/algorithms.md."""
+
     backbone: Annotated[str | list[str] | None, BeforeValidator(_backbones)] = None
+    """Its name, as in `hf:facebook/dinov2-small` or `timm:resnet50`, or your own `module:function`.
+    A list compares several. Default: none, but `convnet` for the MNIST data sets"""
     frozen: bool | None = None
+    """For a pretrained backbone. `true` computes its features once, caches them, and trains a small
+    head on them. `false` fine-tunes it in every trial. Default: an image folder must set it"""
     image_size: Count | None = None
+    """The height and width, in pixels, to which images are resized. Default: 224, or the backbone's
+    own if it takes no other, and 28 for the small convnets"""
     weights: str | None = None
+    """A file of weights for a `timm:` or `torchvision:` backbone, or for your own."""
 
 
 class NamedRow(Section):
@@ -196,71 +241,142 @@ def _algorithms(value: Any) -> Any:
 
 
 class SearchSection(Section):
+    """How each cell's trials are chosen. See docs/sweeps.md."""
+
     method: Annotated[Literal["random", "tpe", "grid"], AnyCase] = "random"
+    """`random` draws each trial's hyperparameters at random. `tpe` is Optuna's sampler, which
+    learns from the cell's earlier trials. `grid` tries every combination in `space`."""
     trials: Count = 20
+    """The number of trials in each cell. A grid takes its size from `space` instead."""
     early_stopping: bool = False
+    """Stop the trials that validate badly before they end. It needs the selection rule
+    `training-domain` or `validation-domains`."""
     parallel: Count = 1
+    """How many trials of one cell run at once under TPE or early stopping. Different cells always
+    run in parallel."""
 
 
 class TrainSection(Section):
+    """How each trial trains."""
+
     steps: Count = 5001
+    """The number of training steps in a trial."""
     eval_every: Count = 300
+    """The number of steps between two evaluations. Only an evaluated step can be selected."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    """The precision of the backbone: `fp32`, `bf16`, or `auto` for bf16 where the workers' hardware
+    has it. Heads and penalties always run in fp32."""
     augment_validation: bool = False
+    """In fine-tuning, also augment the training domains' validation images, as DomainBed does."""
     augmentation: Annotated[Literal["batched", "per-image"] | None, AnyCase] = None
-    """None is what the sweep began with, and batched for a new one."""
+    """How fine-tuning augments images: `batched` on the training device, or `per-image` on the CPU.
+    Default: `batched`, or what the sweep began with"""
     domains_per_step: Annotated[Count | None, BeforeValidator(_unless_all)] = None
+    """How many training domains each step draws a batch from. Lower it if you have hundreds.
+    Default: `all`"""
 
 
 class ResourcesSection(Section):
+    """What one trial takes of a machine, which decides how many run at once. See
+    docs/clusters.md."""
+
     cpus: Annotated[Amount, Field(ge=0.01)] = 1
+    """The CPUs for each trial, which is also its number of threads. Default: 1, but fine-tuning on
+    a GPU takes that GPU's share of the node, up to 8, to decode images"""
     gpus: Annotated[Amount, Field(ge=0)] | None = None
+    """The share of a GPU for each trial, from 0 to 1. A frozen backbone computes its features on
+    the GPUs unless you set this to 0. Default: if there are GPUs, 1 for fine-tuning, 0.25 for a
+    small network and 0 for a head on features"""
 
 
 class RecoverySection(Section):
+    """What happens when a trial loses its worker or hangs. See docs/sweeps.md."""
+
     save_every: Annotated[Amount, Field(gt=0)] = 300
+    """The seconds between a running trial's snapshots. A trial that loses its worker goes on from
+    the last one."""
     retries: Annotated[int, Field(ge=0), Numeric] = 3
+    """How many times a trial may lose its worker without saving a new snapshot."""
     time_limit: Annotated[Amount, Field(gt=0)] | None = None
+    """The seconds after which one attempt at a trial fails."""
 
 
 class TrackingSection(Section):
+    """Where the runs are logged. See docs/mlflow.md."""
+
     uri: str | None = None
+    """An MLflow server or database. Default: `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the
+    sweep folder"""
     experiment: Annotated[str, Field(min_length=1, max_length=250)] | None = None
+    """The name of the MLflow experiment. Several sweeps can share one. Default: the sweep's
+    `name`"""
     log_models: bool = True
+    """Log each cell's winner as an MLflow model."""
 
 
 class Spec(Section):
-    """A checked description of a sweep. Get one from `casn.load_spec`."""
+    """A checked description of a sweep. Get one from `load_spec`.
+
+    Its attributes are the keys of the spec, as in `spec.search.trials`. They cannot be changed.
+    """
 
     name: Annotated[str, Field(pattern=r"^[^/\\.\s][^/\\\x00-\x1f]{0,199}$")] = "sweep"
+    """The sweep's name. It names the folder `runs/NAME` and the sweep in MLflow. Default: the
+    file's name, or `sweep` for a mapping"""
     dataset: Annotated[str, Field(min_length=1)]
+    """An image folder, a table or the name of a built-in data set. See docs/data.md."""
     data: DataSection = DataSection()
     model: ModelSection = ModelSection()
     algorithms: Annotated[list[str | NamedRow], BeforeValidator(_algorithms)] = ["erm", "casn"]
+    """The rows to compare. An entry is a built-in name, your own `module:Class`, or a named row: an
+    algorithm listed again with its own settings, as in `{name: wide-delta, algorithm: casn-base,
+    space: {delta: [3, 10]}}`. `casn` stands for one row for each variant in `exogeneity`."""
     exogeneity: Annotated[
         list[Annotated[Literal["base", "irm", "mmd"], AnyCase]], Distinct, Listed
     ] = ["base", "irm", "mmd"]
+    """Which variants of CaSN run. `base` adds nothing to its objective, `irm` adds the IRM penalty,
+    and `mmd` adds a penalty on the distance between the domains' features."""
+    # Once checked, `all` is None and `none` is NOTHING_HELD_OUT.
     test_domains: Annotated[
         Annotated[list[list[str]], AfterValidator(_groups)] | None, BeforeValidator(_held_out)
     ] = None
-    """None stands for `all`, and one empty group for `none`."""
+    """The domains to hold out, each in turn: `all`, or a list. An entry that is itself a list is
+    held out together, as the column `a+b` with their mean score. `none` holds out no domain, to
+    score on the data's own test rows or to train a model for deployment. Default: `all`"""
     train_domains: Annotated[Names | None, BeforeValidator(_unless_all)] = None
+    """The domains that may train. One is enough. A domain never trains while it is held out.
+    Default: `all`"""
     val_domains: Names | None = None
+    """Domains that only validate, and never train."""
     seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
+    """The sweep is repeated for each seed, which has its own split, initial weights, batches and
+    search."""
     selection: Annotated[
         Literal["training-domain", "validation-domains", "leave-one-domain-out", "oracle"], AnyCase
     ] = "training-domain"
+    """The rule that picks each trial's step and each cell's winner. `training-domain` validates on
+    a part of each training domain, `validation-domains` on `val_domains`, and
+    `leave-one-domain-out` on each training domain in extra runs without it. `oracle` looks at the
+    held-out domain, so its scores are optimistic. See docs/method.md. Default: `training-domain`,
+    or `validation-domains` with `val_domains`"""
     metric: Annotated[
         Literal["accuracy", "balanced_accuracy", "f1", "auroc", "worst_group"],
         BeforeValidator(_metric),
     ] = "accuracy"
+    """The score that steers the search, picks the winners and fills the tables: `accuracy`,
+    `balanced_accuracy`, `f1`, `auroc` or `worst_group`."""
     search: SearchSection = SearchSection()
     space: dict[str, Any] = {}
+    """The hyperparameters to fix or search. Each gets one value, a list to choose from, or a range
+    such as `{low: 1e-3, high: 0.1, log: true}`. Entries under a row's name apply to that row alone.
+    See docs/sweeps.md."""
     train: TrainSection = TrainSection()
     resources: ResourcesSection = ResourcesSection()
     recovery: RecoverySection = RecoverySection()
     tracking: TrackingSection = TrackingSection()
     keep: Annotated[Literal["winners", "all", "none"], AnyCase] = "winners"
+    """Which checkpoints stay in the sweep folder: the `winners` of the cells, `all` or `none`. A
+    resumed sweep keeps its earlier choice unless you set this."""
 
     _origin: str = PrivateAttr("spec")
     _base: Path | None = PrivateAttr(None)
