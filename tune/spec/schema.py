@@ -277,8 +277,8 @@ class TrainSection(Section):
 
 
 class ResourcesSection(Section):
-    """What one trial takes of a machine, which decides how many run at once. See
-    docs/clusters.md."""
+    """What one trial takes of a machine, which decides how many run at once. The code has not been
+    run on a GPU. See docs/clusters.md."""
 
     cpus: Annotated[Amount, Field(ge=0.01)] = 1
     """The CPUs for each trial, which is also its number of threads. Default: 1, but fine-tuning on
