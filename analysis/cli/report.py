@@ -52,9 +52,9 @@ def report(
     format: Annotated[
         Format | None,
         typer.Option(
-            metavar="|".join(get_args(Format)),
-            help="The format to write. By default it follows the suffix of --output, and else is"
-            " markdown.",
+            metavar="NAME",
+            help=f"One of {', '.join(get_args(Format))}. By default it follows the suffix "
+            "of --output, and else is markdown.",
         ),
     ] = None,
     ddof: Annotated[

@@ -92,9 +92,8 @@ class Hyperparameter:
     """A setting of your own `Algorithm`, which a spec can fix or search under `space`.
 
     Example:
-        >>> weight = casn.Hyperparameter(
-        ...     name="weight", default=1.0, search=casn.Range(0.1, 10, log=True)
-        ... )
+        >>> search = casn.Range(0.1, 10, log=True)
+        >>> weight = casn.Hyperparameter(name="weight", default=1.0, search=search)
         >>> norm = casn.Hyperparameter(name="norm", default="l2", options=("l1", "l2"))
     """
 
