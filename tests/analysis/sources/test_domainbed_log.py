@@ -10,6 +10,10 @@ WHOLE = [(0, 0.015, 0.014), (4500, 0.835, 0.806), (5000, 0.824, 0.803)]
 """Steps with their validation and held-out accuracy. Selection takes 80.6."""
 
 
+def unwrapped(text):
+    return " ".join(text.split())
+
+
 def lines(held_out, curve, envs=range(4), **changes):
     args = {"algorithm": "ERM", "dataset": "PACS", "test_envs": [held_out], "steps": None}
     args |= {"trial_seed": 0, "hparams_seed": 0, **changes}
@@ -52,7 +56,8 @@ def figures(folder):
 def test_a_shorter_relaunch_leaves_the_finished_run_standing(cli, write, again):
     folder = write(lines(2, WHOLE) + again)
     assert figures(folder) == {"P": 80.6}
-    assert "Aborted or repeated launches are left out: output (to step" in cli("report", folder).out
+    text = unwrapped(cli("report", folder).out)
+    assert "Aborted or repeated launches are left out: output (to step" in text
 
 
 @pytest.mark.parametrize(("steps", "others"), [(5001, False), (None, True)])
@@ -61,7 +66,7 @@ def test_an_old_done_does_not_finish_a_run_that_stops_short(cli, write, steps, o
     if others:
         write(lines(0, WHOLE), "whole")
     assert figures(folder) == ({"A": 80.6} if others else {})
-    assert "count as pending: short (to step 300)." in cli("report", folder).out
+    assert "count as pending: short (to step 300)." in unwrapped(cli("report", folder).out)
 
 
 def test_the_first_evaluation_alone_is_no_result(write):
@@ -101,9 +106,9 @@ def test_a_fork_that_logs_only_the_domains_it_uses(cli, write):
     curve = [(0, 0.1, 0.1), (5000, 0.96, 0.68)]
     folder = write(lines(5, curve, (0, 5), dataset="RotatedMNIST", train_envs=[0]))
     assert figures(folder) == {"75": 68}
-    assert "only some of the other domains: 0 for 75." in cli("report", folder).out
+    assert "only some of the other domains: 0 for 75." in unwrapped(cli("report", folder).out)
     folder = write(lines(5, curve, (0, 2, 5), dataset="RotatedMNIST"))
-    assert "selection is by these alone: 0+30 for 75." in cli("report", folder).out
+    assert "selection is by these alone: 0+30 for 75." in unwrapped(cli("report", folder).out)
 
 
 def test_a_domain_that_does_not_train_does_not_select(write):
@@ -117,7 +122,7 @@ def test_domain_adaptation_is_said_in_every_format(cli, write, form):
     folder = write(lines(0, WHOLE, task="domain_adaptation", uda_holdout_fraction=0.1))
     result = cli("report", folder, "--format", form)
     note = "unlabelled images of their held-out domain: erm (1 of 1 runs)."
-    assert note in (result.err if form == "csv" else result.out)
+    assert note in (result.err if form == "csv" else unwrapped(result.out))
     assert note in cli("best", folder).err
 
 
@@ -125,7 +130,7 @@ def test_what_is_left_out_is_said(cli, write):
     write(lines(0, WHOLE, test_envs=[]), "all")
     folder = write([*lines(2, WHOLE[:1]), "\0\0\n", *lines(2, WHOLE[1:])], "torn")
     assert figures(folder) == {"P": 80.6}
-    text = cli("report", folder).out
+    text = unwrapped(cli("report", folder).out)
     assert "may have held a winner: line 2 of torn." in text
     assert "hold out no domain are left out: all." in text
 
