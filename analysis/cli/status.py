@@ -74,7 +74,7 @@ def _text(status: dict[str, Any], record: Record) -> str:
             for trial in record.planned()
             if trial.error
         ],
-        "Missing scores (algorithm/held-out domain/seed):": [
+        "No score so far (algorithm/held-out domain/seed):": [
             f"{one['algorithm']}/{one['test_domain']}/seed{one['seed']}: {one['reason']}"
             for one in status["missing"]
         ],

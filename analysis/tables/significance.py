@@ -124,7 +124,7 @@ class Comparison:
             return text + f" A verdict needs {FEWEST_SEEDS} seeds." * few
         text += (
             f" Brackets give the range of the true difference. We are about {1 - ALPHA:.0%} sure "
-            f"of all {self.family} comparisons at once (paired t intervals over seeds)."
+            f"that these {self.family} ranges all hold (paired t intervals over seeds)."
         )
         if self.table.given_splits:
             text += " All seeds share one test set, so the intervals leave out its sampling error."

@@ -47,8 +47,8 @@ def export(
 def _to_onnx(checkpoint: Path, output: Path, algorithm: str | None, backbone: str | None) -> str:
     if absent := [name for name in ONNX_LIBRARIES if not importlib.util.find_spec(name)]:
         raise InputError(
-            f"ONNX needs the extra casn[onnx], and {absent[0]} is not installed. In your copy of "
-            "CaSN, run: pip install '.[onnx]'"
+            f"ONNX needs the extra casn[onnx], and {absent[0]} is not installed. "
+            f"Run: pip install {' '.join(ONNX_LIBRARIES)}"
         )
     from casn.training.checkpoint import read_header
     from tune.export.onnx_model import save_onnx

@@ -45,8 +45,8 @@ KINDS = {
 """Headings, by how a column's kind begins."""
 DOMAINS_PER_STEP = 8
 DELTA = {"low": 0.3, "high": 30, "log": True}
-"""The encoder sets the scale of c, so M falls at another δ on each data set. This spans all that
-were measured (docs/method.md), and needs no trial run."""
+"""The encoder sets the scale of c, so M falls at another δ on each data set. This spans the
+paper's range and the study's wide one (docs/results.md), and needs no trial run."""
 log = logging.getLogger("casn")
 
 

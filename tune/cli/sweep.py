@@ -34,7 +34,9 @@ def sweep(
     ] = False,
     redo: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROW", help="Set the row's trials aside and run it afresh."),
+        typer.Option(
+            metavar="ROW", help="Set this row's trials aside and run it afresh. Repeatable."
+        ),
     ] = None,
     address: Annotated[
         str | None, typer.Option(metavar="RAY", help="Join a Ray cluster: HOST:PORT or auto.")
@@ -42,7 +44,9 @@ def sweep(
     tracking_uri: TrackingUri = None,
     wait_for_nodes: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", min=0, help="How long a node that fits may take to join."),
+        typer.Option(
+            metavar="SECONDS", min=0, help="How long to wait for a node that fits a trial."
+        ),
     ] = None,
     submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
 ) -> None:
@@ -92,17 +96,23 @@ def train(
         ),
     ] = None,
     algorithm: Annotated[
-        str | None, typer.Option(metavar="ROW", help="By default the spec's first row after erm.")
+        str | None,
+        typer.Option(
+            metavar="ROW", help="The row to train; by default the spec's first after erm."
+        ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="By default the spec's first.")
+        int | None, typer.Option(metavar="N", min=0, help="The seed; by default the spec's first.")
     ] = None,
     settings: Settings = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the model at its selected step.")
     ] = None,
     step: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Take this step, whatever the rule says.")
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="Take this step, and not the one that validates best."
+        ),
     ] = None,
 ) -> None:
     """Train one configuration without Ray, and print its result as JSON."""
