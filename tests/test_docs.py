@@ -1,4 +1,4 @@
-"""The docs' examples work, in a folder where the README's have run."""
+"""The docs' examples work, in a folder where those of the images' tutorial have run."""
 
 import re
 import shlex
@@ -16,23 +16,12 @@ import casn
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-INSTALLING = ("make", "source")
-"""CI runs these itself."""
+IMAGES = ROOT / "docs" / "tutorial-images.md"
+RUN_BY_CI = ("README", "tutorial")
+"""`.ci/run` has the README's `make` commands, and follows the tutorial from a wheel."""
 CHECKED_ONLY = ("ui", "synthetic")
 """One never ends and the other takes minutes. Each has its own tests."""
-RUNNABLE = (
-    "README",
-    "algorithms",
-    "analysis",
-    "backbones",
-    "causes",
-    "data",
-    "metrics",
-    "mlflow",
-    "models",
-    "python",
-    "tables",
-)
+RUNNABLE = ("algorithms", "analysis", "data", "method", "mlflow", "models", "sweeps", IMAGES.stem)
 """The pages with examples to run. They are listed so that a page cannot drop out unnoticed."""
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -52,7 +41,7 @@ def links(page):
 
 
 def shrink(spec, backbone):
-    """The spec that `casn init` wrote, with less work and a backbone that needs no download."""
+    """The spec, with less work and a backbone that needs no download."""
     settings = yaml.safe_load(spec.read_text())
     settings["model"]["backbone"] = f"hf:{backbone}"
     settings["search"]["trials"] = 1
@@ -61,15 +50,20 @@ def shrink(spec, backbone):
 
 
 def follow(page, cli, backbone):
-    names, examples = {}, blocks(page, "sh", "python")
-    assert examples, f"{page.name} has no sh or python block"
+    names, examples = {}, blocks(page, "sh", "python", "yaml")
+    assert examples, f"{page.name} has no examples"
     for kind, text in examples:
+        if kind == "yaml":
+            if named := re.match(r"# (\S+\.yaml)\n", text):
+                Path(named[1]).write_text(text)
+                shrink(Path(named[1]), backbone)
+            continue
         if kind == "python":
             exec(compile(text, page.name, "exec"), names)
             continue
         for line in text.replace("\\\n", " ").splitlines():
             program, *words = shlex.split(line.partition(" > ")[0], comments=True)
-            if program in INSTALLING or words[0] in CHECKED_ONLY:
+            if words[0] in CHECKED_ONLY:
                 continue
             assert program == "casn", line
             result = cli(*words)
@@ -96,8 +90,8 @@ def desk(tmp_path_factory):
 
 
 def test_the_examples_of_each_page_are_found():
-    assert {page.stem for page in PAGES if blocks(page, "sh", "python")} == set(RUNNABLE)
-    assert {page.stem for page in PAGES if blocks(page, "yaml")} >= {"spec"}
+    assert {page.stem for page in PAGES if blocks(page, "sh", "python")} == {*RUNNABLE, *RUN_BY_CI}
+    assert {page.stem for page in PAGES if blocks(page, "yaml")} >= {"sweeps"}
     assert {page.stem for page in PAGES if commands(page)} >= {"README", "sweeps", "clusters"}
     assert links(PAGES[0])
 
@@ -109,8 +103,8 @@ def test_the_examples_of_each_page_are_found():
 def test_commands_and_python_examples_run(page, desk, cli, monkeypatch, tmp_path):
     monkeypatch.chdir(desk)
     if not (desk / "runs").exists():
-        follow(PAGES[0], cli, desk / "tiny")
-    if page != PAGES[0]:
+        follow(IMAGES, cli, desk / "tiny")
+    if page != IMAGES:
         monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
         follow(page, cli, desk / "tiny")
     assert casn.load_results("runs/mine").complete
