@@ -110,7 +110,8 @@ class Results:
             A DataFrame with a column for each held-out domain, then `average` and `worst`. A
                 missing score is NaN. Its `attrs` hold the `selection` rule, the `metric`, `caveats`
                 on what is missing or provisional, `warnings` of scores no better than the majority
-                class, and in `setup` how the sweep departs from the default protocol.
+                class and of winners from step 0, and in `setup` how the sweep departs from the
+                default protocol.
 
         Example:
             >>> table = casn.load_results("runs/digits").table(metric="balanced_accuracy")

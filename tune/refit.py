@@ -28,7 +28,7 @@ from tune.spec.loader import load_spec
 from tune.spec.schema import Spec
 from tune.tracking.models import check_registry, log_final_model
 from tune.tracking.uris import tracking_uri
-from tune.train import check_writable, new_run
+from tune.train import check_writable, new_run, warn_of_first_step
 
 CHANGEABLE = (
     "dataset", "model.backbone", "train_domains", "seeds", "resources", "train.precision",
@@ -133,10 +133,11 @@ def refit(
     for doubt in _doubts(record, choice, run.context.manifest):
         log.warning("%s", doubt)
 
-    result = _finished(run.train())
+    result = _finished(run.train(ties_to_latest=True))
     scores = own_rule(result.trial).scores(result.trial)
-    if (step := best_step(scores)) is None:
+    if (step := best_step(scores, ties_to_latest=True)) is None:
         raise InputError(f"No step can be chosen: validation {METRICS[spec.metric]} is undefined.")
+    warn_of_first_step(result.trial, step)
     if include_validation:
         log.info("Training again up to step %d, with the validation rows.", step)
         result = _finished(run.train(step, on_validation=True))

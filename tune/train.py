@@ -24,6 +24,7 @@ from analysis.record.schema import (
 )
 from analysis.selection.outcomes import rows_named
 from analysis.selection.rules import Rule, SelectedTrial, best_step, own_rule
+from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
 from casn.errors import InputError
 from casn.files import write_atomically
@@ -57,9 +58,13 @@ class Run:
     context: TrialContext
     device: torch.device
 
-    def train(self, step: int | None = None, on_validation: bool = False) -> TrialResult:
+    def train(
+        self, step: int | None = None, on_validation: bool = False, ties_to_latest: bool = False
+    ) -> TrialResult:
         """Keeps the model at `step`, or else at the step that validates best."""
-        context = replace(self.context, trains_on_validation=on_validation)
+        context = replace(
+            self.context, trains_on_validation=on_validation, ties_to_latest=ties_to_latest
+        )
         report = _report_step if on_validation else _report
         return run_trial(TrialRequest(self.planned, step), context, self.device, report)
 
@@ -126,6 +131,8 @@ def train_once(
     saved = checkpoint if result.checkpoint else None
     if saved and result.checkpoint:
         write_atomically(saved, result.checkpoint)
+    if saved and step is None and (kept := Rule(spec.selection).pick(result.trial)):
+        warn_of_first_step(result.trial, kept.step)
     return {
         "algorithm": name,
         "test_domain": domain_label(run.planned.test_domains) or None,
@@ -138,6 +145,17 @@ def train_once(
         "hparams": run.planned.hparams,
         "checkpoint": saved and str(saved.absolute()),
     }
+
+
+def warn_of_first_step(trial: Trial, step: int) -> None:
+    """If validation chose a model that has hardly trained."""
+    if step > 0 or len(trial.steps) == 1:
+        return
+    first, *later = own_rule(trial).scores(trial).values()
+    why = f"validation was worse at every later step, so training did not help. {NO_GAIN_ADVICE}"
+    if first in later:
+        why = "validation could not tell the steps apart. Choose a later one with --step."
+    log.warning("The model is from step 0, after a single update: %s", why)
 
 
 def _chosen_row(spec: Spec, rows: list[str], wanted: str | None) -> str:

@@ -65,6 +65,8 @@ class TrialContext:
     """Under a list of backbones, each one's `data` and `backbone`, by its label."""
     trains_on_validation: bool = False
     """For a final model. Its scores then mean nothing, so it ends at the request's step."""
+    ties_to_latest: bool = False
+    """For a final model: of the steps that validate best, it keeps the one that trained longest."""
 
     def for_row(self, row: str) -> "TrialContext":
         """As if the row's backbone were the sweep's only one."""
@@ -228,7 +230,7 @@ class _Attempt:
     def _step_to_keep(self) -> int | None:
         if self.request.keep_step is not None:
             return self.request.keep_step
-        return best_step(own_rule(self.trial).scores(self.trial))
+        return best_step(own_rule(self.trial).scores(self.trial), self.context.ties_to_latest)
 
     def _purpose(self) -> list[Any]:
         """What a snapshot must share with this attempt, beyond the trial's key."""

@@ -1,5 +1,7 @@
 """The sentences that open the page, for someone who has not read the paper."""
 
+import shlex
+
 from analysis.record.metrics import METRICS
 from analysis.record.rows import split_row
 from analysis.record.schema import ORACLE
@@ -7,7 +9,7 @@ from analysis.record.wording import joined, listed
 from analysis.report.sections import SweepReport
 from analysis.selection.outcomes import is_complete
 from analysis.tables import significance as verdicts
-from analysis.tables.answer import LARGE, Answer, findings
+from analysis.tables.answer import LARGE, Answer, findings, more_seeds
 from analysis.tables.significance import ALPHA, BETTER, FEWEST_SEEDS, WORSE
 
 MOST_ROWS, MOST_RANGES = 6, 3
@@ -152,19 +154,18 @@ class Opening(Answer):
             found.append((f"{mend} the sweep to its end. It keeps its finished trials.", SWEEP))
         if sweep.counts["diverged"] and any(ln.average.mean is None for ln in self.table.lines):
             found.append(("Trials diverged: their loss became infinite. Try a lower lr.", None))
-        if self.table.warnings:
+        if self.table.fails_to_beat_majority:
             floor = "Some scores are no better than always giving one answer."
             found.append((f"{floor} Before you use a model, see its mistakes below.", None))
         if sweep.final and ours:
             train = "To get the best model, train it once more on all domains."
-            found.append((train, "casn refit DIR --checkpoint model.safetensors"))
+            checkpoint = shlex.quote(f"{sweep.record.manifest.name}.safetensors")
+            found.append((train, f"casn refit DIR --checkpoint {checkpoint}"))
         unsure = any(one.average.verdict == verdicts.NO_DIFFERENCE for one in self.contrasts)
         if sweep.winners and self.contrasts and (unsure or self.table.seeds < FEWEST_SEEDS):
-            seeds = sweep.record.manifest.plan.seeds
-            more = max(FEWEST_SEEDS, 2 * len(seeds)) - len(seeds)
-            wanted = ",".join(map(str, [*seeds, *range(max(seeds) + 1, max(seeds) + 1 + more)]))
+            option = more_seeds(sweep.record.manifest.plan.seeds)
             aim = "see smaller differences" if unsure else "get a verdict"
-            found.append((f"To {aim}, add seeds.", f"{SWEEP} --set 'seeds=[{wanted}]'"))
+            found.append((f"To {aim}, add seeds.", f"{SWEEP} {option}"))
         if any(one.average.verdict == verdicts.UNEQUAL for one in self.casn):
             found.append(("For a verdict, give every method the same number of trials.", None))
         if sweep.m_never_fell:

@@ -115,9 +115,9 @@ def held_out_score(trial: Trial, evaluation: int, metric: str | None = None) -> 
     return _mean(trial, metric, "in", trial.scored_domains, evaluation)
 
 
-def best_step(scores: dict[int, float]) -> int | None:
-    """A tie goes to the earliest."""
-    return max(scores, key=lambda step: (scores[step], -step), default=None)
+def best_step(scores: dict[int, float], ties_to_latest: bool = False) -> int | None:
+    """In a sweep a tie goes to the earliest, as in DomainBed."""
+    return max(sorted(scores, reverse=ties_to_latest), key=scores.__getitem__, default=None)
 
 
 def best_of(selections: Iterable[SelectedTrial | None]) -> SelectedTrial | None:

@@ -5,13 +5,20 @@ from collections.abc import Sequence
 from analysis.record.wording import joined
 from analysis.selection.outcomes import COMBINED_ROW, VARIANTS
 from analysis.tables import significance as verdicts
-from analysis.tables.significance import BETTER, FEWEST_SEEDS, WORSE, Comparison, Contrast
+from analysis.tables.significance import (
+    BETTER,
+    FEWEST_SEEDS,
+    SAME_IN_EVERY_SEED,
+    WORSE,
+    Comparison,
+    Contrast,
+    Difference,
+)
 
 LARGE = 5
 """In points. A range that reaches so far cannot pass for evidence that CaSN does not help."""
 WHY_NOT = {
     verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds",
-    verdicts.SAME_IN_EVERY_SEED: "the seeds give no measure of chance",
     verdicts.MISSING: "some results are missing",
     verdicts.PROVISIONAL: "trials are pending or have failed",
     verdicts.UNEQUAL: "the methods had different numbers of trials",
@@ -51,10 +58,8 @@ class Answer:
         if not self.casn:
             return self.comparison.answer
         if not self.judged:
-            why = (WHY_NOT.get(one.average.verdict, one.average.verdict) for one in self.casn)
-            return (
-                f"This sweep cannot say whether CaSN helped: {', and '.join(dict.fromkeys(why))}."
-            )
+            why = dict.fromkeys(self._why_not(one.average) for one in self.casn)
+            return f"This sweep cannot say whether CaSN helped: {', and '.join(why)}."
         better, worse = findings(self.casn, BETTER), findings(self.casn, WORSE)
         gains = [found.estimate for one in self.casn for found in (one.average, one.worst)]
         if better:
@@ -69,6 +74,12 @@ class Answer:
     def doubt(self) -> str:
         """What keeps a gain that was not detected from being read as no gain."""
         averages = [one.average for one in self.casn if one in self.judged]
+        if not averages and any(one.average.verdict == SAME_IN_EVERY_SEED for one in self.casn):
+            return (
+                "Luck is judged by how much a difference changes between seeds, and here it did "
+                "not change. The test examples may be too few or too easy, or the models may have "
+                "barely trained."
+            )
         if findings(self.casn, BETTER) or not averages:
             return ""
         if (most := max(one.high or 0 for one in averages)) < LARGE:
@@ -79,6 +90,28 @@ class Answer:
             f"That does not show that CaSN is useless: with {self.table.seeds} seeds, the scores "
             "vary too much to rule out even a large gain."
         )
+
+    @property
+    def needs_seeds(self) -> bool:
+        """Whether they are too few for a verdict, or vary too much to rule out a large gain."""
+        if any(one.average.verdict == verdicts.TOO_FEW_SEEDS for one in self.contrasts):
+            return True
+        wide = any((one.average.high or 0) >= LARGE for one in self.judged)
+        return wide and not findings(self.contrasts, BETTER)
+
+    def _why_not(self, difference: Difference) -> str:
+        if difference.verdict != SAME_IN_EVERY_SEED:
+            return WHY_NOT.get(difference.verdict, difference.verdict)
+        if round(gain := difference.estimate or 0, 4) == 0:
+            return f"it scored exactly the same as {self.baseline} in every seed"
+        side = "above" if gain > 0 else "below"
+        return f"it scored the same {abs(gain):.1f} points {side} {self.baseline} in every seed"
+
+
+def more_seeds(seeds: Sequence[int]) -> str:
+    """The option that doubles them, to at least as many as a verdict needs."""
+    first, added = max(seeds) + 1, max(len(seeds), FEWEST_SEEDS - len(seeds))
+    return f"--set 'seeds=[{','.join(map(str, [*seeds, *range(first, first + added)]))}]'"
 
 
 def findings(contrasts: Sequence[Contrast], verdict: str) -> list[str]:

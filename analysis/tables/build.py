@@ -20,6 +20,7 @@ from analysis.selection.outcomes import (
 )
 from analysis.selection.rules import SelectedTrial, best_of, lacking_runs, under_rule
 from analysis.selection.scoring import Scorer
+from analysis.tables.first_step import first_step_warnings
 from analysis.tables.majority import majority_figures, majority_warnings
 from analysis.tables.protocol import describe_network, describe_setup
 from analysis.tables.sampling import describe_sampling_error
@@ -76,7 +77,9 @@ class Table:
     caveats: list[str]
     """What is missing, provisional or left out."""
     warnings: list[str] = field(default_factory=list)
-    """Of figures that are no better than the majority class."""
+    """Of figures that are no better than the majority class, and of winners from step 0."""
+    fails_to_beat_majority: bool = False
+    """Whether some row does so on some domain."""
     metric: str = ACCURACY
     """Of the figures."""
     chosen_by: str = ACCURACY
@@ -142,6 +145,8 @@ def build_table(
     figures = _by_domain(lines)
     learners = _by_domain(line for line in lines if line.tuned and not line.combined)
     floors = majority_figures((one.trial for one in winners.values() if one), scorer.metric)
+    unlearnt = majority_warnings(learners, floors, scorer.metric)
+    own = (one for cell, one in winners.items() if one and not is_combined(record, cell.row))
     return Table(
         name=manifest.name,
         dataset=manifest.data["name"],
@@ -152,7 +157,8 @@ def build_table(
         lines=lines,
         setup=describe_setup(record),
         caveats=caveats,
-        warnings=majority_warnings(learners, floors, scorer.metric),
+        warnings=unlearnt + first_step_warnings(own),
+        fails_to_beat_majority=bool(unlearnt),
         metric=scorer.metric,
         chosen_by=manifest.settings.metric,
         network=describe_network(record),

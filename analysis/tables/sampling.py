@@ -35,15 +35,17 @@ def describe_sampling_error(
     data = manifest.settings.data or {}
     few = "Few test examples" + " of the rarest class" * (metric != ACCURACY)
     divided = metric == "worst_group" and data.get("subgroup_column")
+    share = "" if manifest.has_given_splits else ", about four fifths of each domain"
     return (
         f"{few} add an uncertainty that more seeds do not remove. At 95% confidence "
         f"it is up to {listed(small, 6)}."
+        + f" Here n counts the examples that are scored{share}."
         + (
-            " It is larger if the examples of a group are alike."
+            " The uncertainty is larger if the examples of a group are alike."
             if data.get("group_column")
             else ""
         )
-        + (" It is larger for a subgroup of that class." if divided else "")
+        + (" The uncertainty is larger for a subgroup of that class." if divided else "")
     )
 
 

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
 import casn
 
@@ -155,3 +156,30 @@ def test_a_registered_model_loads_in_a_new_process(swept, table_file, tmp_path):
     command = [sys.executable, "-c", SCORING, final.tracking_uri, final.model_uri, table_file]
     scored = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     assert scored.stdout.split() == list(expected.label)
+
+
+@pytest.fixture
+def refitted(cli, small, run_here, tmp_path, monkeypatch):
+    """Refits with these validation scores at the steps 0, 5 and 10."""
+
+    def run(*scores):
+        run_here(small(algorithms=["erm"], tracking__log_models=False), tmp_path / "sweep")
+
+        def measured(rule, trial, metric=None):
+            return dict(zip(trial.steps, scores, strict=False))
+
+        monkeypatch.setattr("analysis.selection.rules.Rule.scores", measured)
+        done = cli("refit", tmp_path / "sweep", "--checkpoint", tmp_path / "m.st", "--json")
+        with safe_open(tmp_path / "m.st", "np") as saved:
+            (description,) = map(json.loads, saved.metadata().values())
+        assert json.loads(done.out)["step"] == description["step"]
+        return description["step"], "The model is from step 0" in done.err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("scores", "step"), [((1.0, 1.0, 1.0), 10), ((0.9, 0.9, 0.8), 5), ((0.9, 0.8, 0.8), 0)]
+)
+def test_a_tie_goes_to_the_latest_step_and_step_0_is_warned_of(refitted, scores, step):
+    assert refitted(*scores) == (step, step == 0)

@@ -30,7 +30,10 @@ def sweep(
     ] = None,
     settings: Settings = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would run and what it costs, and stop.")
+        bool,
+        typer.Option(
+            "--dry-run", metavar="", help="Say what would run and what it costs, and stop."
+        ),
     ] = False,
     redo: Annotated[
         list[str] | None,
@@ -65,25 +68,23 @@ def sweep(
             return
         _say(f"{describe_plan(prepared)}\n")
         with redirect_stdout(sys.stderr):  # Ray prints news of lost workers to standard output.
-            results = Results(prepared.run(wait_for_nodes, submitted))
+            record = prepared.run(wait_for_nodes, submitted)
+    results = Results(record)
     _say("")
     print(results, end="", flush=True)
     program, folder = _program(), shlex.quote(str(path))
+    same = "the same command" + (" without --redo" if redo else "")
     if not results.complete:
-        again = "the same command" + (" without --redo" if redo else "")
         _say(f"\nSome trials failed. To see why: {program} status {folder}")
-        _say(f"To retry them, run {again}.")
+        _say(f"To retry them, run {same}.")
         raise typer.Exit(1)
-    steps = {
-        "See the settings that won:": f"{program} best {folder}",
-        "Browse the trials in MLflow:": f"{program} ui {folder}",
-        "Train a model on all domains:": f"{program} refit {folder} --checkpoint model.safetensors",
-    }
-    if (results.folder / "report.html").exists():
-        steps = {"Open the report in a browser:": shlex.quote(str(path / "report.html")), **steps}
-    _say("\nNext:")
-    for purpose, command in steps.items():
-        _say(f"  {purpose:30} {command}")
+    from tune.cli.next_steps import next_steps, sweep_command
+
+    options: dict[str, object] = {"--out": out, "--address": address}
+    options |= {"--tracking-uri": tracking_uri, "--wait-for-nodes": wait_for_nodes}
+    # A submitted sweep's user typed `casn submit`, and not this command.
+    again = None if submitted else sweep_command(program, spec, settings or (), options)
+    _say(f"\n{next_steps(record, path, program, again, same)}")
 
 
 @app.command()

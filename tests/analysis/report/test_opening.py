@@ -63,7 +63,7 @@ def test_the_figures_their_range_and_the_best_model(sweep):
     assert opening.best_model[0].startswith("casn-base")
     assert "optimistic" in opening.best_model[-1]
     assert [command for _, command in opening.steps] == [
-        "casn refit DIR --checkpoint model.safetensors"
+        "casn refit DIR --checkpoint toy.safetensors"
     ]
 
 

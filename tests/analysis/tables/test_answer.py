@@ -4,6 +4,11 @@ import itertools
 
 import pytest
 
+from analysis.sources.open import open_record
+from analysis.tables.answer import Answer
+from analysis.tables.build import build_table
+from analysis.tables.significance import compare
+
 STEADY, NOISY = (-0.001, 0.0, 0.001), (-0.05, 0.0, 0.05)
 
 
@@ -20,7 +25,8 @@ def answer(cli, write_sweep, trial):
             for row, budget in budgets.items()
             for domain, seed, i in itertools.product("ab", range(3), range(budget))
         ]
-        run.out = cli("report", write_sweep(trials, budgets, range(3))).out
+        run.folder = write_sweep(trials, budgets, range(3))
+        run.out = cli("report", run.folder).out
         return " ".join(run.out.partition("Answer: ")[2].split())
 
     return run
@@ -57,3 +63,21 @@ def test_the_whole_text_fits_a_terminal_and_explains_its_names(answer):
     assert max(map(len, answer.out.splitlines())) <= 100
     assert "erm is standard training. casn-base, casn-irm and casn-mmd are variants" in answer.out
     assert "| casn " not in answer.out.partition("###")[2]
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"), [(0, "exactly the same as"), (-0.1, "the same 10.0 points below")]
+)
+def test_a_difference_that_never_changes_is_named(answer, gain, words):
+    said = answer({"casn-base": gain}, (0, 0, 0))
+    assert f"it scored {words} standard training (ERM) in every seed. Luck is judged by" in said
+
+
+@pytest.mark.parametrize("row", ["casn-base", "irm"])
+@pytest.mark.parametrize(
+    ("gain", "noise", "needed"), [(0, NOISY, True), (0, STEADY, False), (0.1, STEADY, False)]
+)
+def test_seeds_are_needed_while_a_large_gain_is_open(answer, row, gain, noise, needed):
+    answer({row: gain}, noise)
+    (comparison,) = compare([build_table(open_record(answer.folder))])
+    assert Answer(comparison).needs_seeds == needed

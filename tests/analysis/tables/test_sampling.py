@@ -43,3 +43,10 @@ def test_given_splits_count_the_test_rows_or_else_all(report):
 @pytest.mark.parametrize("counts", [None, {name: {"in": 8000, "out": 2000} for name in "ab"}])
 def test_large_or_unknown_sizes_get_no_note(report, counts):
     assert "Few test examples" not in report(counts)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_the_note_says_what_n_counts(report, given):
+    said = report({name: {"in": 75, "out": 18} | ({"test": 9} if given else {}) for name in "ab"})
+    assert "n counts the examples that are scored" in said
+    assert ("four fifths of each domain" in said) != given

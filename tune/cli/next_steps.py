@@ -1,0 +1,49 @@
+"""What `casn sweep` suggests once a sweep is complete."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from analysis.errors import ResultsError
+from analysis.record.mlflow_uris import without_secrets
+from analysis.record.sweep import Record
+from analysis.selection.final import choose_final
+from analysis.tables.answer import Answer, more_seeds
+from analysis.tables.build import build_table
+from analysis.tables.significance import compare
+
+
+def next_steps(record: Record, path: Path, program: str, again: str | None, same: str) -> str:
+    """`again` is the sweep's command if it can be printed, and `same` names it in words."""
+    folder, steps = shlex.quote(str(path)), {}
+    if (record.folder / "report.html").exists():
+        steps["Open the report in a browser:"] = shlex.quote(str(path / "report.html"))
+    steps["See the settings that won:"] = f"{program} best {folder}"
+    steps["Browse the trials in MLflow:"] = f"{program} ui {folder}"
+    if Answer(compare([build_table(record)])[0]).needs_seeds:
+        command = again or f"run {same}, and add"
+        option = more_seeds(record.manifest.plan.seeds)
+        steps["Add seeds for a surer answer:"] = f"{command} {option}"
+    with suppress(ResultsError):  # Where trials diverged, there may be no row to train.
+        checkpoint = shlex.quote(f"{record.manifest.name}.safetensors")
+        purpose = f"Train the best, {choose_final(record).row}, on all domains:"
+        steps[purpose] = f"{program} refit {folder} --checkpoint {checkpoint}"
+    width = max(map(len, steps))
+    return "\n".join(["Next:", *(f"  {why:{width}}  {how}" for why, how in steps.items())])
+
+
+def sweep_command(
+    program: str, spec: Path, settings: Sequence[str], options: dict[str, object]
+) -> str | None:
+    """The user's command without its seeds. None if it has a login, which must stay out of logs."""
+    words = ["sweep", str(spec)]
+    for setting in settings:
+        if setting.partition("=")[0].strip().lower() != "seeds":
+            words += ["--set", setting]
+    for option, value in options.items():
+        if value is not None:
+            words += [option, str(value)]
+    if any("://" in word and without_secrets(word) != word for word in words):
+        return None
+    return f"{program} {shlex.join(words)}"
