@@ -5,13 +5,19 @@ import gc
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from casn._shadowing import ROOT, check_visible, import_ours
 from casn._version import __version__
-from casn.errors import InputError
+from casn.errors import InputError, ProblemsError, each_labelled
+
+ORDER_OF_USE = (
+    "init", "data", "sweep", "status", "report", "best", "ui", "refit", "predict", "evaluate",
+    "export", "submit", "job", "train", "sync", "synthetic",
+)  # fmt: skip
 
 
 def main() -> None:
@@ -49,6 +55,7 @@ def make_app() -> typer.Typer:
     from tune.cli.sweep import app as running
 
     app = typer.Typer(
+        cls=_Commands,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -63,6 +70,11 @@ def make_app() -> typer.Typer:
     return app
 
 
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(super().list_commands(ctx), key=ORDER_OF_USE.index)
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(__version__)
@@ -71,7 +83,8 @@ def _print_version(asked: bool) -> None:
 
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool,
+        typer.Option("--version", metavar="", callback=_print_version, help="Print the version."),
     ] = False,
 ) -> None:
     """Sweeps of CaSN and its baselines for domain generalisation."""
@@ -85,7 +98,8 @@ class _Messages(logging.Handler):
 
 
 def _stop(error: Exception, status: int) -> NoReturn:
-    print(f"Error: {error}", file=sys.stderr)
+    several = isinstance(error, ProblemsError)
+    print(each_labelled("Error", str(error)) if several else f"Error: {error}", file=sys.stderr)
     sys.exit(status)
 
 

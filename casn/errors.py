@@ -1,11 +1,20 @@
 """The error for input that the user can correct."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """A `ValueError` for a wrong spec, data set or argument. It names the cause and the fix."""
+
+
+class ProblemsError(InputError):
+    """Each line is a problem of its own, unless it is indented as a case of the one above."""
+
+
+def each_labelled(label: str, problems: str) -> str:
+    return re.sub(r"(?m)^(?=\S)", f"{label}: ", problems)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

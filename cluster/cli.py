@@ -53,7 +53,9 @@ def submit(
     ],
     dry_run: Annotated[
         bool,
-        typer.Option("--dry-run", help="Print the job, script or manifest, and submit nothing."),
+        typer.Option(
+            "--dry-run", metavar="", help="Print the job, script or manifest, and submit nothing."
+        ),
     ] = False,
     out: Annotated[
         Path | None,
@@ -218,7 +220,10 @@ def logs(
     follow: Annotated[
         bool,
         typer.Option(
-            "--follow", "-f", help="Keep printing until the job ends, and exit with its status."
+            "--follow",
+            "-f",
+            metavar="",
+            help="Keep printing until the job ends, and exit with its status.",
         ),
     ] = False,
     address: Address = None,

@@ -58,7 +58,9 @@ def best(
     all_domains: Annotated[
         bool,
         typer.Option(
-            "--all-domains", help="Make the spec that --spec writes train on all domains."
+            "--all-domains",
+            metavar="",
+            help="Make the spec that --spec writes train on all domains.",
         ),
     ] = False,
 ) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from casn.data.options import DataOptions
-from casn.errors import InputError
+from casn.errors import InputError, each_labelled
 from casn.signals import interruptible
 
 app = typer.Typer(no_args_is_help=True, help="Check or download a data set.")
@@ -72,7 +72,8 @@ FLAGS = {
     ),
     "decimal": Decimal,
     "skip_damaged": Annotated[
-        bool, typer.Option("--skip-damaged", help="Leave out images that cannot be read.")
+        bool,
+        typer.Option("--skip-damaged", metavar="", help="Leave out images that cannot be read."),
     ],
     "mnist": _flag(str, "DIR", "The folder with MNIST's files."),
 }
@@ -116,7 +117,10 @@ def check(
         str, typer.Argument(metavar="PATH", help="An image folder, a table or a built-in name.")
     ],
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, which lists every case of each problem.")
+        bool,
+        typer.Option(
+            "--json", metavar="", help="Print JSON, which lists every case of each problem."
+        ),
     ] = False,
     **given: Any,
 ) -> None:
@@ -136,7 +140,7 @@ def check(
         problems, warnings = report.findings.problems, report.findings.warnings
         for prefix, findings in (("Warning", warnings), ("Error", problems)):
             for finding in findings:
-                print(with_flags(f"{prefix}: {finding.text(SHOWN)}"), file=sys.stderr)
+                print(with_flags(each_labelled(prefix, finding.text(SHOWN))), file=sys.stderr)
         if report.usable:
             print(
                 "\nUsable" + (f", with {counted(len(warnings), 'warning')}." if warnings else ".")

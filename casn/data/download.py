@@ -175,8 +175,8 @@ def _unpack(path: Path, root: Path) -> None:
     """From a table of images to domain/class/file."""
     table, findings = ParquetTable(path), Findings()
     roles = assign_roles(table, DataOptions(image_column="image"), findings)
-    domains = read_names(table, roles.domain, findings).to_pylist()
-    labels = read_names(table, roles.label, findings).to_pylist()
+    domains = read_names(table, roles.domain, "domain", findings).to_pylist()
+    labels = read_names(table, roles.label, "label", findings).to_pylist()
     findings.deliver()
     assert roles.image is not None
     uses: Counter[str] = Counter()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from casn.errors import InputError
+from casn.errors import ProblemsError
 
 SHOWN = 5
 """Cases to a message. `casn data check --json` has them all."""
@@ -59,7 +59,7 @@ class Findings:
             log.warning("%s", warning.text())
         self.warnings = []
         if self.problems:
-            raise InputError("\n".join(problem.text() for problem in self.problems))
+            raise ProblemsError("\n".join(problem.text() for problem in self.problems))
 
 
 def counted(number: int, noun: str) -> str:

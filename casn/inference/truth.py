@@ -120,8 +120,8 @@ def read_truth(
             f"{table.path} lacks the column {name}, which had the labels in training. It has "
             f"{listed(table.names, 12)}. Add or rename it, or use `casn predict` without labels."
         )
-    cells = read_names(table, label, findings).to_numpy(zero_copy_only=False)
-    domains = None if domain is None else read_names(table, domain, findings)
+    cells = read_names(table, label, "label", findings).to_numpy(zero_copy_only=False)
+    domains = None if domain is None else read_names(table, domain, "domain", findings)
     subgroups = None
     if scoring.subgroup_column and (at := find_column(table, scoring.subgroup_column)) is not None:
         groups, group = read_subgroups(table, at, signature.missing, findings)

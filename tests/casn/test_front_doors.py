@@ -4,7 +4,10 @@ import json
 import subprocess
 import sys
 
+import typer
+
 import casn
+from casn.__main__ import make_app
 from casn._shadowing import ROOT
 
 LOADED = """
@@ -45,3 +48,19 @@ def test_hyperparameters_are_declared_without_torch():
     code = "from casn import Choice, Hyperparameter, Range\n"
     code += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_help_lists_the_commands_in_order_of_use(cli):
+    shown = cli("--help").out.partition("Commands")[2]
+    places = [shown.index(f" {name}   ") for name in ("init", "data", "sweep", "refit", "predict")]
+    assert places == sorted(places)
+
+
+def test_no_flag_looks_as_if_it_took_a_value():
+    """Without an empty metavar, Typer shows <bool> beside it."""
+    commands, flags = [typer.main.get_command(make_app())], []
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        flags += [one for one in command.params if getattr(one, "is_flag", 0) and not one.hidden]
+    assert flags
+    assert [one.opts for one in flags if one.metavar != ""] == []

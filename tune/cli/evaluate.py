@@ -34,7 +34,7 @@ def evaluate(
         ),
     ],
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
+        bool, typer.Option("--json", metavar="", help="Print JSON, with scores from 0 to 1.")
     ] = False,
     errors: Annotated[
         Path | None,

@@ -47,7 +47,8 @@ def init(
                 dataset, options, output and output.expanduser(), metric
             )
         except InputError as error:
-            raise InputError(data.with_flags(str(error))) from None
+            error.args = (data.with_flags(str(error)),)
+            raise
     print(written)
     command = f"casn sweep {shlex.quote(str(written))}"
     print(f"It plans {trials:,} trials. Next: read it, then `{command}`.", file=sys.stderr)

@@ -25,7 +25,9 @@ def predict(
     probabilities: Annotated[
         bool,
         typer.Option(
-            "--probabilities", help="Add a column p:CLASS with the probability of each class."
+            "--probabilities",
+            metavar="",
+            help="Add a column p:CLASS with the probability of each class.",
         ),
     ] = False,
     keep: Annotated[

@@ -40,6 +40,7 @@ def refit(
         bool,
         typer.Option(
             "--include-validation",
+            metavar="",
             help="Once the step is chosen, train a second time with the validation rows too.",
         ),
     ] = False,
@@ -52,7 +53,9 @@ def refit(
             "train.precision or tracking.log_models, as in resources.cpus=8. Repeatable.",
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print the result as JSON.")
+    ] = False,
 ) -> None:
     """Train one final model on all domains, with the configuration that a sweep found."""
     with interruptible("Run the same command to start again."):

@@ -100,11 +100,16 @@ def write_starter(
             *body,
         ],
     )
-    told = {f"data.{key}": why for key, why in reasons.items()}
+    told = {f"data.{key} to {_in_words(given[key])}": why for key, why in reasons.items()}
     told |= {f"metric to {metric}": why_metric, f"space.balance to {balance}": why_balance}
-    for line in (*_columns(data), *(f"Set {key}: {why}." for key, why in told.items() if why)):
+    choices = [f"The spec sets {what} ({why})." for what, why in told.items() if why]
+    for line in (*_columns(data), *choices):
         log.info("%s", line)
     return output, sum(plan.budgets[cell.row] for cell in plan.cells)
+
+
+def _in_words(value: object) -> str:
+    return listed(value, SHOWN_COLUMNS) if isinstance(value, tuple) else str(value)
 
 
 def _changed(options: DataOptions) -> dict[str, Any]:

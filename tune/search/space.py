@@ -127,9 +127,8 @@ def _sections(
             if scope in (name, row.algorithm, row.algorithm.partition("-")[0])
         ]
         if not targets:
-            raise spec_error(
-                spec, f"space.{scope} names no row of this sweep, which has {', '.join(rows)}."
-            )
+            problem = f"space.{scope} names no row of this sweep, which has {', '.join(rows)}."
+            raise spec_error(spec, f"{problem} Remove it{_by_option(f'space.{scope}')}.")
         if not isinstance(spec.space[scope], dict):
             raise spec_error(spec, f"space.{scope} must be a mapping, such as {{lr: 1e-3}}.")
         yield f"space.{scope}", targets, spec.space[scope]
@@ -146,9 +145,15 @@ def _unknown_key(section: str, key: str, rows: Mapping[str, Iterable[Hyperparame
     if owners := [
         n for n, row in ALGORITHMS.items() if key in (h.name for h in row.hyperparameters)
     ]:
-        return f"{problem} Remove it, or add {' or '.join(owners)} to the sweep."
+        removal = f"Remove it{_by_option(f'{section}.{key}')}"
+        return f"{problem} {removal}, or add {' or '.join(owners)} to the sweep."
     known = [h.name for declared in rows.values() for h in declared]
     return f"{problem} {suggest(key, known + list(rows) * (section == 'space'))}"
+
+
+def _by_option(key: str) -> str:
+    """How to remove an entry without editing the spec. --set cannot reach into a named row."""
+    return f" (on the command line: --set {key}=null)" if key.startswith("space.") else ""
 
 
 def _row(
@@ -237,4 +242,4 @@ def _check_effective(
                 if row.space[switch].nearest(needed) == needed:
                     used.add(key)
     for key in sorted(idle.keys() - used):
-        raise spec_error(spec, f"{idle[key]} Add that to space, or remove it.")
+        raise spec_error(spec, f"{idle[key]} Add that to space, or remove it{_by_option(key)}.")

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from analysis.record.mlflow_uris import anchor_uri
 from casn.data.builtin.registry import BUILT_IN
-from casn.errors import InputError, suggest
+from casn.errors import InputError, ProblemsError, suggest
 from casn.models.names import names_function
 from tune.spec.schema import Section, Spec, spec_error
 from tune.spec.yaml_file import read_spec_file
@@ -65,7 +65,7 @@ def load_spec(
         spec = Spec.model_validate(settings)
     except ValidationError as error:
         problems = dict.fromkeys(f"{origin}: {_explain(one)}" for one in error.errors()[:10])
-        raise InputError("\n".join(problems)) from None
+        raise ProblemsError("\n".join(problems)) from None
     spec._origin, spec._base = origin, base
     _check_combination(spec)
     return spec
@@ -98,7 +98,11 @@ def _override(settings: dict[str, Any], key: str, value: Any) -> str:
         if not isinstance(settings.get(section), dict):
             settings[section] = {}
         settings = settings[section]
-    settings[last] = value
+    # Any other key takes null as its default. An entry of `space` has that by being absent.
+    if value is None and sections[:1] == ["space"] and last in settings:
+        del settings[last]
+    else:
+        settings[last] = value
     return key.partition(".")[0]
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from casn.data.options import DataOptions
 from casn.data.problems import Findings, listed
-from casn.errors import InputError, suggest
+from casn.errors import InputError, ProblemsError, suggest
 
 
 class TableFile(Protocol):
@@ -97,11 +97,16 @@ def assign_roles(table: TableFile, options: DataOptions, findings: Findings) -> 
         if not matches[name]:
             hint = suggest(name, known)
             hint = hint if hint.startswith("Did") else f"Its columns are {listed(known, 12)}."
+            if "," in name and setting in ("ignore_columns", "categorical_columns"):
+                hint = (
+                    "Commas do not separate names here: repeat the option for each column, or in "
+                    "a spec write a list, as in [a, b]."
+                )
             faults.append(f"{table.path} has no column {name}. {hint} Check `data.{setting}`.")
         elif len(matches[name]) > 1 and setting not in ("ignore_columns", "categorical_columns"):
             faults.append(repeated(table, name, matches[name]))
     if faults:
-        raise InputError("\n".join(faults))
+        raise ProblemsError("\n".join(faults))
     chosen = {setting: matches[name][0] for setting, name in wanted.items()}
     for (one, first), (other, second) in itertools.combinations(chosen.items(), 2):
         # Copies of one text or image may well be a group.

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -213,8 +214,19 @@ def _refuse(
             unusable,
         )
     if cases:
+        huge = any(_is_huge(cells[column][row].as_py()) for row, column in cases)
         findings.refuse(
-            f"{table.path} has {counted(count, 'cell')} without a finite 32-bit number{source}. "
-            + single,
+            f"{table.path} has {counted(count, 'cell')} with something else where a number "
+            f"belongs{source}. " + "A number must lie within ±3.4e38. " * huge + single,
             [cite(table, cells[column], column, row) for row, column in sorted(cases)],
         )
+
+
+def _is_huge(cell: Any) -> bool:
+    """Whether it is a number, but too large for float32."""
+    if isinstance(cell, list):
+        return any(map(_is_huge, cell))
+    try:
+        return abs(float(cell)) > float(np.finfo(np.float32).max)
+    except (TypeError, ValueError):
+        return False

@@ -98,10 +98,18 @@ class _Review:
                 "Turn them into numbers, or name the column in `data.ignore_columns`."
             )
             self._ignore(dates, "dates")
-        if amounts := self._of("amounts"):
+        amounts = self._of("amounts")
+        if scattered := [column for column in amounts if _mostly_rare(self.features[column])]:
             self._warn(
-                f"{self._names(amounts)} seems to hold numbers with units, each read as a "
-                "category. Remove the units, or name the column in `data.categorical_columns`."
+                f"{self._names(scattered)} seems to hold numbers with units, each read as a "
+                "category of its own, so a model learns next to nothing from it. Remove the units "
+                "to leave plain numbers, or name the column in `data.ignore_columns`."
+            )
+        if recurring := [column for column in amounts if column not in scattered]:
+            self._warn(
+                f"{self._names(recurring)} seems to hold numbers with units, each read as a "
+                "category, so their order is lost. Remove the units to leave plain numbers. If "
+                "they are codes and not amounts, name the column in `data.categorical_columns`."
             )
         if rare := self._of("rare"):
             self._warn(
@@ -285,5 +293,11 @@ def _by_cells(feature: Column) -> _Guess | None:
         return _Guess("text")
     if share > 0.9:
         return _Guess("id")
+    return _Guess("rare") if _mostly_rare(feature) else None
+
+
+def _mostly_rare(feature: Column) -> bool:
+    """Whether few rows have a category that is frequent enough for a model to be told of it."""
+    values, names = feature.values, feature.categories or ()
     known = np.array(Encoder.fit(feature.name, values, names).positions(names)) >= 0
-    return _Guess("rare") if known[values[np.isfinite(values)].astype(int)].mean() < 0.25 else None
+    return bool(known[values[np.isfinite(values)].astype(int)].mean() < 0.25)

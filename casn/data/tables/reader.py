@@ -79,8 +79,8 @@ def _read_examples(
     table: TableFile, roles: Roles, options: DataOptions, findings: Findings
 ) -> tuple[Examples, np.ndarray]:
     """And the rows that they come from: all, unless some are refused."""
-    labels = read_names(table, roles.label, findings)
-    homes = read_names(table, roles.domain, findings)
+    labels = read_names(table, roles.label, "label", findings)
+    homes = read_names(table, roles.domain, "domain", findings)
     for column, cells in ((roles.label, labels), (roles.domain, homes)):
         # A domain called ? is still a domain, but a row without a label is no example.
         _check_missing(table, column, cells, findings, options.missing * (column == roles.label))
@@ -174,8 +174,8 @@ def open_table(
     return ParquetTable(path) if parquet else DelimitedTable(path, expected, findings)
 
 
-def read_names(table: TableFile, column: int, findings: Findings) -> pa.Array:
-    """Each row's class or domain. It is blank, and reported, where the cell is no name."""
+def read_names(table: TableFile, column: int, role: str, findings: Findings) -> pa.Array:
+    """Each row's label or domain. It is blank, and reported, where the cell is no name."""
     cells = table.read([column])[0]
     meanings = table.class_names(column) if isinstance(table, ParquetTable) else None
     try:
@@ -184,10 +184,18 @@ def read_names(table: TableFile, column: int, findings: Findings) -> pa.Array:
     except pa.ArrowNotImplementedError:  # Such as lists, which Arrow cannot compare.
         distinct, codes = cells, np.arange(len(cells))
     names = pa.array([_name(cell, meanings) for cell in distinct.to_pylist()]).take(codes)
-    if wrong := pc.indices_nonzero(pc.equal(names, "")).to_pylist():
+    unnamed = pc.indices_nonzero(pc.equal(names, "")).to_pylist()
+    if blank := [row for row in unnamed if not as_text(cells[row].as_py())]:
         findings.refuse(
-            f"{table.path} has {counted(len(wrong), 'row')} without a one-line name or a whole "
-            f"number in the column {table.names[column]}. Fill or remove each.",
+            f"{table.path} has {counted(len(blank), 'row')} with no {role}: the column "
+            f"{table.names[column]} is empty there. Fill in the {role}, or delete the row.",
+            [table.place(row) for row in blank],
+        )
+    if wrong := sorted(set(unnamed).difference(blank)):
+        findings.refuse(
+            f"{table.path} has {counted(len(wrong), 'row')} with an unusable {role} in the column "
+            f"{table.names[column]}. A {role} is a name on one line, or a whole number. Correct "
+            "it, or delete the row.",
             [f"{table.place(row)}: {shown(cells[row].as_py())}" for row in wrong],
         )
     return names

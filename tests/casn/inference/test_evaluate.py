@@ -149,7 +149,7 @@ def test_arrays_are_scored_with_their_labels(models, blobs, table_file):
     [
         (lambda t: t.drop(columns="outcome"), "lacks the column outcome"),
         (lambda t: t.assign(outcome=["?", *t["outcome"][1:]]), "1 row whose outcome looks missing"),
-        (lambda t: t.assign(outcome=[None, *t["outcome"][1:]]), "1 row without a one-line name"),
+        (lambda t: t.assign(outcome=[None, *t["outcome"][1:]]), "1 row with no label"),
         (lambda t: t[["age", "pulse", "pain", "smoker", "ward"]].to_numpy(), "lacks the"),
     ],
 )

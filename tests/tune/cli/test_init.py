@@ -231,7 +231,7 @@ def test_the_metric_and_the_balance_fit_the_classes(cli, one_in, flags, metric, 
     spec = casn.load_spec("visits.yaml")
     assert (spec.metric, spec.space.get("balance")) == (metric, balance)
     assert spec.data.subgroup_column == ("place" if SUBGROUPS in flags else None)
-    reason = "Set metric to balanced_accuracy: the class ill is rare, with 48 of 240 examples."
+    reason = "sets metric to balanced_accuracy (the class ill is rare, with 48 of 240 examples)."
     assert (reason in result.err) == (metric == "balanced_accuracy")
 
 
@@ -262,3 +262,22 @@ def test_every_row_of_the_spec_trains(cli, run_here, tmp_path, flags):
         ["erm", "casn-base", "casn-irm", "casn-mmd", *REFERENCE_ROWS], "finished"
     )
     assert {trial.hparams["balance"] for trial in trials} == {"subgroups" if flags else "classes"}
+
+
+def test_each_problem_is_an_error_of_its_own(cli):
+    table = write_visits(3, label=np.where(ROWS == 5, "", "ill"), dose=[*ROWS[1:] / 7, "high"])
+    lines = cli("init", table).err.splitlines()
+    problems = [line for line in lines if not line.startswith(("  ", "Warning: "))]
+    assert len(problems) > 1
+    assert all(line.startswith("Error: ") for line in problems)
+
+
+def test_the_fix_for_an_entry_that_no_row_uses_can_be_typed(cli, table_file):
+    path, _ = started(cli, table_file)
+    command = ["sweep", path, "--dry-run", "--set", "algorithms=[erm,logistic]"]
+    refused = cli(*command)
+    assert refused.status == 2
+    fix = re.search(r"on the command line: (.*?)\)", refused.err)[1]
+    assert cli(*command, *fix.split()).status == 0
+    assert list(casn.load_spec(path, {"space.delta": None}).space) == ["lr"]
+    assert "Did you mean" in cli("sweep", path, "--dry-run", "--set", "space.detla=null").err

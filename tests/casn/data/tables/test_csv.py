@@ -164,7 +164,8 @@ def test_a_cell_that_is_no_number_is_named_with_its_line(read, cell):
     text = "Title\n\n" + CLEAN.replace("2.25,40", f"\n2.25,{cell}")
     with pytest.raises(InputError) as raised:
         read(text)
-    assert "has 1 cell without a finite 32-bit number" in str(raised.value)
+    assert "has 1 cell with something else where a number belongs" in str(raised.value)
+    assert ("within ±3.4e38" in str(raised.value)) == (cell in ("inf", "1e39"))
     assert str(raised.value).endswith(f"line 8, column height: {cell!r}")
 
 
@@ -190,7 +191,9 @@ FAULTS = [
     (CLEAN.replace("4.5", '"4.5'), {}, "line 7 is not valid CSV"),
     (CLEAN.replace("4.5", '"4,5"'), {}, "line 7, column width: '4,5'"),
     (GERMAN.replace("4,5", "4.5", 1), {}, "as in line 2, column width: '0,5'"),
-    (CLEAN.replace("5,dog", "5,"), {}, "in the column label. Fill or remove each.\n  line 6"),
+    (CLEAN.replace("5,dog", "5,"), {}, "1 row with no label: the column label is empty there"),
+    (CLEAN.replace("5,dog", "5,"), {}, "Fill in the label, or delete the row.\n  line 6"),
+    (CLEAN, {"ignore_columns": ("a,b",)}, "repeat the option for each column"),
     (CLEAN.replace("5,dog", "5,Dog"), {}, "'Dog' (in café) and 'dog' (in art, café)"),
     (CLEAN.replace("dog", "1.0", 1).replace("dog", "1"), {}, "and '1.0' (in café)"),
     (CLEAN.replace("5,dog", "5,dog."), {}, "and 'dog.' (in café)"),

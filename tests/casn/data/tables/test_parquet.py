@@ -68,7 +68,7 @@ def test_hugging_faces_mark_of_an_unlabelled_row_is_no_class(read):
         ({"f": [None] + [[1, 2]] * 11}, "row 1, column f: nothing"),
         ({"f": [[1, None]] + [[1, 2]] * 11}, "row 1, column f: a list of length 2, [1, None]"),
         ({"day": pa.array([0] * 12, pa.date32())}, "column day: row 1 has '1970-01-01'"),
-        ({"label": [0.5] + [0.0, 1.0] * 5 + [1.0]}, "label. Fill or remove each.\n  row 1"),
+        ({"label": [0.5] + [0.0, 1.0] * 5 + [1.0]}, "Correct it, or delete the row.\n  row 1"),
         ({"label": [[0, 1]] * 12}, "has no row with both a label and a domain"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
