@@ -145,7 +145,7 @@ def test_the_driver_accepts_its_arguments(small, cli, tmp_path, wait):
     assert ("--wait-for-nodes" in " ".join(arguments)) == (wait is not None)
     result = cli(*arguments, "--dry-run")
     assert result.status == 0, result.err
-    assert f"into {tmp_path / 'out'}" in result.out
+    assert f"go to {tmp_path / 'out'}" in " ".join(result.out.split())
 
 
 @pytest.mark.parametrize("name", ["My PACS_2", "9", "图像", "long-" * 30])

@@ -182,7 +182,7 @@ def test_the_answer_names_the_rows_that_it_could_not_judge(verdicts):
 
 def test_a_row_without_an_interval_counts_as_a_planned_comparison(verdicts, cli):
     verdicts({"erm": ERM, "one": SURE, "two": AHEAD}, drop=["two-a-0-0"])
-    assert "all 4 comparisons" in " ".join(cli("report", verdicts.folder).out.split())
+    assert "these 4 ranges" in " ".join(cli("report", verdicts.folder).out.split())
 
 
 def test_without_erm_it_asks_for_a_baseline(verdicts):
