@@ -1,4 +1,4 @@
-# ColoredMNIST's reversed domain, small enough for a laptop. docs/results.md has the tables.
+# ColoredMNIST's reversed domain, small enough for a laptop.
 # Run `casn data download mnist` first.
 dataset: colored-mnist
 model: {backbone: convnet-tiny}

@@ -1,4 +1,4 @@
-# Every row on frozen DINOv2 features of PACS, with one budget. docs/results.md has the table.
+# Every row on frozen DINOv2 features of PACS, with one budget.
 dataset: ../data/PACS   # `casn data download pacs` puts it there; or use --set dataset=PATH
 model: {backbone: hf:facebook/dinov2-small, frozen: true}
 algorithms: [erm, irm, groupdro, mixup, mldg, mmd, coral, dann, cdann, casn, casn-no-m]

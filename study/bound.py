@@ -35,7 +35,7 @@ def predictive_power(trials: pd.DataFrame) -> dict[str, str]:
             ],
             dtype=float,
         ).dropna()
-        return f"{found.median():+.2f}" if len(found) else "–"
+        return f"{found.median():+.2f}".replace("-", "−") if len(found) else "–"
 
     held = (usable[HELD_OUT_RISK] <= usable[UPPER]).sum()
     return {

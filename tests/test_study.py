@@ -80,7 +80,7 @@ def test_only_trials_with_an_informative_bound_count(script):
     })  # fmt: skip
     assert bound.informative_winners(trials) == {"wide-delta": "2 of 3"}
     # One swap of neighbours among five: ρ = 1 - 6·2 / (5·24).
-    assert list(bound.predictive_power(trials).values()) == ["3 of 5", "+0.90", "-1.00"]
+    assert list(bound.predictive_power(trials).values()) == ["3 of 5", "+0.90", "−1.00"]
     assert list(bound.predictive_power(trials[5:]).values()) == ["0 of 0", "–", "–"]
 
 
