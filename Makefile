@@ -14,7 +14,7 @@ $(VENV)/.installed: pyproject.toml
 
 demo: install
 	$(BIN)/casn sweep examples/demo.yaml --out runs/demo
-	@echo "  Start on your own data:        $(BIN)/casn init YOUR_TABLE_OR_IMAGE_FOLDER"
+	@echo "  Start on your own data:                    $(BIN)/casn init YOUR_TABLE_OR_IMAGE_FOLDER"
 	@echo "To type just casn, first run: source $(BIN)/activate"
 
 test: install
