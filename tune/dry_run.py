@@ -12,16 +12,17 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from analysis.record.metrics import ACCURACY, METRICS
-from analysis.record.schema import MANY_DOMAINS, Trial, domain_label
+from analysis.record.schema import MANY_DOMAINS, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import duration, wrapped
 from analysis.tables.text import markdown_grid
 from casn.data.dataset import FeatureTable
-from casn.data.problems import counted, listed
+from casn.data.problems import counted
 from casn.errors import first_line
 from casn.training.evaluation import Evaluation, evaluated_steps
 from casn.training.fitting import Fitter
 from casn.training.trainer import Trainer
+from tune.plan_summary import describe_plan
 from tune.search.checks import has_heavy_steps
 from tune.search.identity import Identity
 from tune.search.queue import missing_indices
@@ -42,7 +43,6 @@ BYTES_PER_SCORE = 20
 """Of a curve that only the trial's file has."""
 BYTES_PER_EXAMPLE = 3
 """Of stored predictions, beside the logits: its row and label, compressed."""
-SEARCHES = {"random": "a random search", "grid": "a grid", "tpe": "Optuna's TPE search"}
 T = TypeVar("T")
 
 
@@ -63,25 +63,6 @@ class _Run(NamedTuple):
     evaluation: Evaluation
     evaluations: int
     model_bytes: int
-
-
-def describe_plan(sweep: Sweep) -> str:
-    """What a sweep compares, and how."""
-    plan = sweep.plan
-    held_out = [domain_label(domains) for domains in plan.test_domains]
-    if not plan.holds_out:
-        how = "No domain is held out: each is scored on its own test examples."
-    else:
-        turns = f" ({len(held_out):,} in turn)" if len(held_out) > 1 else ""
-        how = f"Domains to hold out of training and score: {listed(held_out, 8)}{turns}"
-    lines = [
-        f"Data: {sweep.data.name}",
-        f"Algorithms: {listed(list(plan.budgets), 12)}",
-        how,
-        f"Seeds: {listed(list(map(str, plan.seeds)), 8)}",
-        f"A trial is one training run, with settings from {SEARCHES[sweep.spec.search.method]}.",
-    ]
-    return "\n".join(map(wrapped, lines))
 
 
 def describe_sweep(sweep: Sweep, folder: Path) -> str:

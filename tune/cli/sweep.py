@@ -57,13 +57,14 @@ def sweep(
     with interruptible("Finished trials are saved. Run the same command to resume."):
         checked = _load(spec, settings)
         from analysis.results import Results
+        from tune.plan_summary import describe_plan
         from tune.sweep import prepare
 
         prepared = prepare(checked, out, redo or (), address, tracking_uri, dry_run)
-        from tune.dry_run import describe_plan, describe_sweep
-
         path = out or Path("runs", checked.name)
         if dry_run:
+            from tune.dry_run import describe_sweep
+
             print(describe_sweep(prepared, path))
             return
         _say(f"{describe_plan(prepared)}\n")
