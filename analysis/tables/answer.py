@@ -17,12 +17,7 @@ from analysis.tables.significance import (
 
 LARGE = 5
 """In points. A range that reaches so far cannot pass for evidence that CaSN does not help."""
-WHY_NOT = {
-    verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds",
-    verdicts.MISSING: "some results are missing",
-    verdicts.PROVISIONAL: "trials are pending or have failed",
-    verdicts.UNEQUAL: "the methods had different numbers of trials",
-}
+WHY_NOT = verdicts.REASONS | {verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds"}
 
 
 class Answer:
@@ -101,7 +96,7 @@ class Answer:
 
     def _why_not(self, difference: Difference) -> str:
         if difference.verdict != SAME_IN_EVERY_SEED:
-            return WHY_NOT.get(difference.verdict, difference.verdict)
+            return WHY_NOT[difference.verdict]
         if round(gain := difference.estimate or 0, 4) == 0:
             return f"it scored exactly the same as {self.baseline} in every seed"
         side = "above" if gain > 0 else "below"
