@@ -40,7 +40,8 @@ class Moody(casn.Algorithm):
             open(PLACE + "/hung", "w").close()
             os.kill(os.getpid(), signal.SIGSTOP)
         if mood == 4:  # Slow for as long as the test wants.
-            open(PLACE + "/running", "w").close()
+            if step:  # On a busy machine, step 0 can outlast the time that a trial has to save.
+                open(PLACE + "/running", "w").close()
             time.sleep(0.2 * os.path.exists(PLACE + "/slow"))
         if mood == 6 and os.environ["CUDA_VISIBLE_DEVICES"] == "0":
             raise torch.OutOfMemoryError("CUDA out of memory")
