@@ -99,7 +99,10 @@ def _override(settings: dict[str, Any], key: str, value: Any) -> str:
             settings[section] = {}
         settings = settings[section]
     # Any other key takes null as its default. An entry of `space` has that by being absent.
-    if value is None and sections[:1] == ["space"] and last in settings:
+    if value is None and sections[:1] == ["space"]:
+        if last not in settings:
+            fix = suggest(last, settings) if settings else "Leave that setting out."
+            raise InputError(f"The spec has no entry {key} to remove. {fix}")
         del settings[last]
     else:
         settings[last] = value

@@ -46,6 +46,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not (equals and key.strip()):
             raise InputError(f"--set {assignment} must be KEY=VALUE, as in search.trials=5.")
+        # An unset shell variable must not pass for null, which removes the entry.
+        if key.strip().lower().startswith("space.") and not value.strip():
+            raise InputError(f"--set {assignment} has no value. Give one, or null to remove it.")
         overrides[key.strip()] = parse_yaml(value, f"--set {key}")
     return overrides
 

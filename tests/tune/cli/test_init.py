@@ -281,3 +281,14 @@ def test_the_fix_for_an_entry_that_no_row_uses_can_be_typed(cli, table_file):
     assert cli(*command, *fix.split()).status == 0
     assert list(casn.load_spec(path, {"space.delta": None}).space) == ["lr"]
     assert "Did you mean" in cli("sweep", path, "--dry-run", "--set", "space.detla=null").err
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [("space.delta=", "has no value"), ("space.dropout=null", "no entry space.dropout to remove")],
+)
+def test_only_a_typed_null_removes_an_entry_that_exists(cli, table_file, setting, said):
+    path, _ = started(cli, table_file)
+    refused = cli("sweep", path, "--dry-run", "--set", setting)
+    assert refused.status == 2
+    assert said in refused.err
