@@ -203,7 +203,7 @@ def _doubts(record: Record, choice: FinalChoice, now: Manifest) -> Iterator[str]
     weights = ((one or {}).get("weights") for one in (now.backbone, row_of(then, choice.row)[1]))
     if len(set(weights)) > 1:
         yield "The backbone's weights are not the same as in the sweep."
-    yield from build_table(record).warnings
+    yield from build_table(record).majority_warnings
 
 
 def _finished(result: TrialResult) -> TrialResult:

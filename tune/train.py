@@ -131,8 +131,9 @@ def train_once(
     saved = checkpoint if result.checkpoint else None
     if saved and result.checkpoint:
         write_atomically(saved, result.checkpoint)
-    if saved and step is None and (kept := Rule(spec.selection).pick(result.trial)):
-        warn_of_first_step(result.trial, kept.step)
+    scores = _scores(result.trial, Rule(spec.selection), step)
+    if step is None and scores.get("step") == 0:
+        warn_of_first_step(result.trial, 0)
     return {
         "algorithm": name,
         "test_domain": domain_label(run.planned.test_domains) or None,
@@ -141,7 +142,7 @@ def train_once(
         "error": result.trial.error,
         "selection": spec.selection if step is None else None,
         "metric": spec.metric,
-        **_scores(result.trial, Rule(spec.selection), step),
+        **scores,
         "hparams": run.planned.hparams,
         "checkpoint": saved and str(saved.absolute()),
     }

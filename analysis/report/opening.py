@@ -154,7 +154,7 @@ class Opening(Answer):
             found.append((f"{mend} the sweep to its end. It keeps its finished trials.", SWEEP))
         if sweep.counts["diverged"] and any(ln.average.mean is None for ln in self.table.lines):
             found.append(("Trials diverged: their loss became infinite. Try a lower lr.", None))
-        if self.table.fails_to_beat_majority:
+        if self.table.majority_warnings:
             floor = "Some scores are no better than always giving one answer."
             found.append((f"{floor} Before you use a model, see its mistakes below.", None))
         if sweep.final and ours:

@@ -78,8 +78,8 @@ class Table:
     """What is missing, provisional or left out."""
     warnings: list[str] = field(default_factory=list)
     """Of figures that are no better than the majority class, and of winners from step 0."""
-    fails_to_beat_majority: bool = False
-    """Whether some row does so on some domain."""
+    majority_warnings: list[str] = field(default_factory=list)
+    """The first kind alone."""
     metric: str = ACCURACY
     """Of the figures."""
     chosen_by: str = ACCURACY
@@ -158,7 +158,7 @@ def build_table(
         setup=describe_setup(record),
         caveats=caveats,
         warnings=unlearnt + first_step_warnings(own),
-        fails_to_beat_majority=bool(unlearnt),
+        majority_warnings=unlearnt,
         metric=scorer.metric,
         chosen_by=manifest.settings.metric,
         network=describe_network(record),

@@ -173,6 +173,7 @@ def refitted(cli, small, run_here, tmp_path, monkeypatch):
         with safe_open(tmp_path / "m.st", "np") as saved:
             (description,) = map(json.loads, saved.metadata().values())
         assert json.loads(done.out)["step"] == description["step"]
+        assert "Barely trained" not in done.err  # That is about the sweep's winners.
         return description["step"], "The model is from step 0" in done.err
 
     return run
@@ -183,3 +184,19 @@ def refitted(cli, small, run_here, tmp_path, monkeypatch):
 )
 def test_a_tie_goes_to_the_latest_step_and_step_0_is_warned_of(refitted, scores, step):
     assert refitted(*scores) == (step, step == 0)
+
+
+@pytest.mark.parametrize(
+    ("scores", "advice"),
+    [((1.0, 1.0, 1.0), "with --step"), ((0.9, 0.8, 0.8), "lower lr"), ((0.8, 0.9, 0.9), None)],
+)
+def test_one_run_warns_of_step_0_with_its_cause(cli, small, tmp_path, monkeypatch, scores, advice):
+    monkeypatch.setattr(
+        "analysis.selection.rules.Rule.scores",
+        lambda rule, trial, metric=None: dict(zip(trial.steps, scores, strict=False)),
+    )
+    (spec := tmp_path / "spec.yaml").write_text(small(space={}).model_dump_json())
+    done = cli("train", spec)
+    assert json.loads(done.out)["step"] == (0 if advice else 5)
+    assert advice in done.err if advice else "step 0, after" not in done.err
+    assert "step 0, after" not in cli("train", spec, "--step", "0").err
