@@ -107,7 +107,7 @@ def feature_matrix(
 def _encoded(
     table: TableFile, encoders: Sequence[Encoder], features: list[Column], findings: Findings
 ) -> np.ndarray:
-    blocks, categories, strange, lost = [], {}, [], []
+    blocks, categories, strange, lost, empty = [], {}, [], [], []
     for encoder, feature in zip(encoders, features, strict=True):
         gaps = np.isnan(feature.values)
         if isinstance(table, FrameTable) and "None" in (encoder.categories or ()) and gaps.any():
@@ -119,6 +119,8 @@ def _encoded(
                 )
                 feature = replace(feature, values=values, categories=(*names, "None"))
         blocks.append(feature.values)
+        if encoder.width and not encoder.flag and (rows := np.isnan(feature.values[:, 0]).sum()):
+            empty.append(f"{encoder.name}: {rows:,} of {counted(len(gaps), 'row')}")
         categories[encoder.name] = names = feature.categories or ()
         if encoder.categories and names and max(encoder.positions(names)) < 0:
             strange.append(f"{encoder.name} has {listed(names)}, not {listed(encoder.categories)}")
@@ -127,6 +129,12 @@ def _encoded(
             f"{table.path} has gaps where training had the category None, which pandas reads as "
             "a gap. Read the file with keep_default_na=False, or give its path.",
             lost,
+        )
+    if empty:
+        findings.warn(
+            f"{table.path} has gaps in columns that had none in training. Each counts as the "
+            "median or as a rare category, which can change the answer. Fill them if you can.",
+            empty,
         )
     if strange:
         findings.warn(

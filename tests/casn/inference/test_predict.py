@@ -267,6 +267,15 @@ def test_a_raw_table_is_encoded_as_in_training_in_every_form(raw, tmp_path, capl
     assert "keep_default_na=False" in caplog.text
 
 
+def test_gaps_are_warned_of_only_where_training_had_none(raw, caplog):
+    frame = pd.DataFrame({"dose": [None, 5], "test": ["None", "high"], "ward": [None, "01"]})
+    raw.model.predict(frame)
+    assert not caplog.text
+    raw.model.predict(frame.assign(test=["None", None]))
+    assert "had none in training" in caplog.text
+    assert "test: 1 of 2 rows" in caplog.text
+
+
 def test_new_categories_and_gaps_get_a_label_and_a_word_among_numbers_does_not(raw, caplog):
     frame = pd.DataFrame({"dose": [None], "test": ["odd"], "ward": [None]})
     assert raw.model.preprocess(frame).tolist() == [[5, 1, 0, 0, 0, 0, 1]]
