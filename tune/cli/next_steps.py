@@ -5,13 +5,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from analysis.diagnostics.bounds import m_never_fell
+from analysis.diagnostics.budget import select_all
 from analysis.errors import ResultsError
 from analysis.record.mlflow_uris import without_secrets
+from analysis.record.reader import read_record
 from analysis.record.sweep import Record
+from analysis.record.wording import wrapped
 from analysis.selection.final import choose_final
 from analysis.tables.answer import Answer, more_seeds
 from analysis.tables.build import build_table
 from analysis.tables.significance import compare
+
+
+def did_casn_act(folder: Path) -> str | None:
+    """A verdict says little of CaSN if its shift did nothing, so this follows the verdict."""
+    if not (found := m_never_fell(select_all(read_record(folder, bounds=True)))):
+        return None
+    return wrapped(
+        "Did CaSN act? It shifts the features by a distance δ, and M is the share of answers "
+        f"that stay the same, which should fall. {found}"
+    )
 
 
 def next_steps(record: Record, path: Path, program: str, again: str | None, same: str) -> str:

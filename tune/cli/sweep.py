@@ -79,8 +79,10 @@ def sweep(
         _say(f"\nSome trials failed. To see why: {program} status {folder}")
         _say(f"To retry them, run {same}.")
         raise typer.Exit(1)
-    from tune.cli.next_steps import next_steps, sweep_command
+    from tune.cli.next_steps import did_casn_act, next_steps, sweep_command
 
+    if doubt := did_casn_act(record.folder):
+        _say(f"\n{doubt}")
     options: dict[str, object] = {"--out": out, "--address": address}
     options |= {"--tracking-uri": tracking_uri, "--wait-for-nodes": wait_for_nodes}
     # A submitted sweep's user typed `casn submit`, and not this command.

@@ -54,3 +54,11 @@ def test_the_row_and_the_file_of_the_final_model_are_named(steps):
 
 def test_one_row_needs_no_more_seeds(steps):
     assert SEEDS not in steps("--set", "algorithms=[erm]")
+
+
+@pytest.mark.parametrize(("delta", "said"), [(1e-6, True), (1e3, False)])
+def test_it_says_if_the_shift_did_nothing(steps, cli, delta, said):
+    settings = "algorithms=[casn-base]", f"space.delta={delta}", "space.lr=1e-2", "train.steps=61"
+    done = cli("sweep", "my spec.yaml", *(word for one in settings for word in ("--set", one)))
+    assert done.status == 0
+    assert ("M never fell in 1 of 1 CaSN winners" in " ".join(done.err.split())) == said
