@@ -58,7 +58,7 @@ class Opening(Answer):
             if others := [f"{self._average(row)} for {row}" for row in rest[:MOST_ROWS]]:
                 found.append(f"Among the other methods it is {joined(others)}.")
         if self.casn:
-            found += [*findings(self.others, BETTER), *findings(self.others, WORSE)]
+            found += self.news(self.others)
         return found + ["The table has the other rows."] * (len(shown) > MOST_ROWS)
 
     @property
@@ -169,7 +169,8 @@ class Opening(Answer):
         if any(one.average.verdict == verdicts.UNEQUAL for one in self.casn):
             found.append(("For a verdict, give every method the same number of trials.", None))
         if sweep.m_never_fell:
-            found.append(("To make CaSN act, try a larger δ: space.delta in the spec.", None))
+            larger = "raise space.delta in the spec, and sweep into a new folder"
+            found.append((f"To make CaSN act, {larger}.", None))
         if sweep.edges:
             found.append(("Widen the ranges at whose edge the winners lie: see Settings.", None))
         return [(text, command if ours else None) for text, command in found]

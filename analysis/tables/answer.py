@@ -42,8 +42,7 @@ class Answer:
         """The headline, with every finding that it leaves out."""
         if not self.casn:
             return self.headline
-        rest = [*self.others, *self.across]
-        found = [self.headline, self.doubt, *findings(rest, BETTER), *findings(rest, WORSE)]
+        found = [self.headline, self.doubt, *self.news([*self.others, *self.across])]
         if self.comparison.judged:
             found += self.comparison.reservations
         return " ".join(filter(None, found))
@@ -93,6 +92,11 @@ class Answer:
             return True
         wide = any((one.average.high or 0) >= LARGE for one in self.judged)
         return wide and not findings(self.contrasts, BETTER)
+
+    def news(self, contrasts: Sequence[Contrast]) -> list[str]:
+        """Their findings, except that `majority` did worse, as it should."""
+        learners = [one for one in contrasts if self.lines[one.row].tuned]
+        return [*findings(contrasts, BETTER), *findings(learners, WORSE)]
 
     def _why_not(self, difference: Difference) -> str:
         if difference.verdict != SAME_IN_EVERY_SEED:

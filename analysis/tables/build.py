@@ -142,7 +142,6 @@ def build_table(
         for row, its in by_row.items()
     ]
     caveats += filter(None, (*scorer.caveats(), lacking_runs(record), left_out(record)))
-    figures = _by_domain(lines)
     learners = _by_domain(line for line in lines if line.tuned and not line.combined)
     floors = majority_figures((one.trial for one in winners.values() if one), scorer.metric)
     unlearnt = majority_warnings(learners, floors, scorer.metric)
@@ -165,7 +164,7 @@ def build_table(
         holds_out=plan.holds_out,
         given_splits=manifest.has_given_splits,
         short_names={domain_label(column): short_label(column) for column in columns},
-        sampling_error=describe_sampling_error(manifest, figures, scorer.metric),
+        sampling_error=describe_sampling_error(manifest, learners, scorer.metric),
     )
 
 

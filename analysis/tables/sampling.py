@@ -37,8 +37,8 @@ def describe_sampling_error(
     divided = metric == "worst_group" and data.get("subgroup_column")
     share = "" if manifest.has_given_splits else ", about four fifths of each domain"
     return (
-        f"{few} add an uncertainty that more seeds do not remove. At 95% confidence "
-        f"it is up to {listed(small, 6)}."
+        f"{few} add an uncertainty to each score that more seeds do not remove. At 95% "
+        f"confidence it is up to {listed(small, 6)}."
         + f" Here n counts the examples that are scored{share}."
         + (
             " The uncertainty is larger if the examples of a group are alike."

@@ -81,3 +81,8 @@ def test_seeds_are_needed_while_a_large_gain_is_open(answer, row, gain, noise, n
     answer({row: gain}, noise)
     (comparison,) = compare([build_table(open_record(answer.folder))])
     assert Answer(comparison).needs_seeds == needed
+
+
+@pytest.mark.parametrize("gain", [-0.2, 0.2])
+def test_majority_is_named_only_if_it_won(answer, gain):
+    assert ("majority did" in answer({"casn-base": 0, "majority": gain})) == (gain > 0)

@@ -50,3 +50,13 @@ def test_the_note_says_what_n_counts(report, given):
     said = report({name: {"in": 75, "out": 18} | ({"test": 9} if given else {}) for name in "ab"})
     assert "n counts the examples that are scored" in said
     assert ("four fifths of each domain" in said) != given
+
+
+def test_majority_does_not_set_the_margin(cli, write_sweep, trial):
+    counts = {name: {"in": 100, "out": 25} for name in "ab"}
+    data = {"name": "letters", "domains": ["a", "b"], "classes": ["x", "y"], "examples": 1}
+    scores = {"erm": 1.0, "majority": 0.5}
+    trials = [trial(row, domain, 0, 0, 0.5, scores[row]) for row in scores for domain in "ab"]
+    folder = write_sweep(trials, dict.fromkeys(scores, 1), data=data | {"counts": counts})
+    # At 100% the margin is 1.96² / (n + 1.96²).
+    assert "up to ±3.7 points on a" in " ".join(cli("report", folder).out.split())
