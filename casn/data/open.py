@@ -21,7 +21,8 @@ ADVICE = {
     ),
     (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
     (".xls", ".xlsm", ".xlsb", ".ods", ".numbers"): "Save the sheet as CSV or .xlsx.",
-    (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".xml"): (
+    (".yaml", ".yml"): "If it is a spec, give its data here, or use `casn sweep SPEC --dry-run`.",
+    (".json", ".jsonl", ".ndjson", ".xml"): (
         "Write a CSV with a row for each example: path,label,domain for images, or else the "
         "features or the text in place of the path."
     ),

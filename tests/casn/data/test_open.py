@@ -17,6 +17,7 @@ def test_a_missing_dataset_lists_the_built_in_names(tmp_path):
         ("t.txt", "a line `path label`"),
         ("t.ods", "as CSV"),
         ("t.json", "path,label,domain"),
+        ("t.yaml", "casn sweep SPEC --dry-run"),
         ("t.pkl", "Nothing is unpickled"),
     ],
 )
