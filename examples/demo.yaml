@@ -8,5 +8,5 @@ search: {method: random, trials: 2}  # For each algorithm, held-out domain and s
 space:
   lr: 3e-3
   lambda: {low: 1e-3, high: 0.1, log: true}
-  delta: [0.3, 0.7, 1.0, 1.5, 3.0]
+  delta: {low: 3, high: 30, log: true}  # In so few steps, a smaller shift hardly acts.
 train: {steps: 121, eval_every: 40}
