@@ -1,15 +1,19 @@
 """Writing a file whole or not at all, and where the cache of all sweeps lies."""
 
+import itertools
+import logging
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from casn.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+
+log = logging.getLogger("casn")
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -29,6 +33,27 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_new(path: Path, content: bytes) -> Path:
+    """Save the result of long work, and say where.
+
+    If a file has taken the name meanwhile, both are kept: the result gets a numbered name.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    for free in itertools.chain([path], numbered):
+        with suppress(FileExistsError):
+            free.touch(exist_ok=False)
+            break
+    try:
+        write_atomically(free, content)
+    except BaseException:
+        free.unlink()
+        raise
+    if free != path:
+        log.warning("%s appeared meanwhile and is left as it is. Ours is %s.", path, free)
+    return free
 
 
 def check_new(path: Path, *, folder: bool = False) -> None:

@@ -20,7 +20,7 @@ from analysis.selection.rules import best_step, own_rule
 from analysis.sources.open import open_record
 from analysis.tables.build import build_table
 from casn.errors import InputError
-from casn.files import write_atomically
+from casn.files import write_new
 from tune.events import TrialResult
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
@@ -142,7 +142,7 @@ def refit(
         log.info("Training again up to step %d, with the validation rows.", step)
         result = _finished(run.train(step, on_validation=True))
     assert result.checkpoint
-    write_atomically(path, result.checkpoint)
+    path = write_new(path, result.checkpoint)
 
     trial, model_uri = result.trial, None
     if register or spec.tracking.log_models:

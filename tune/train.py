@@ -27,7 +27,7 @@ from analysis.selection.rules import Rule, SelectedTrial, best_step, own_rule
 from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
 from casn.errors import InputError
-from casn.files import write_atomically
+from casn.files import write_new
 from casn.models.device import UnusableGpuError, device_name
 from casn.training.evaluation import evaluated_steps
 from casn.training.fitting import fitted_steps
@@ -128,9 +128,7 @@ def train_once(
         check_writable(checkpoint)
     run = new_run(spec, rows[name], spec.seeds[0] if seed is None else seed)
     result = run.train(spec.train.steps - 1 if spec.selection == ORACLE else step)
-    saved = checkpoint if result.checkpoint else None
-    if saved and result.checkpoint:
-        write_atomically(saved, result.checkpoint)
+    saved = write_new(checkpoint, result.checkpoint) if checkpoint and result.checkpoint else None
     scores = _scores(result.trial, Rule(spec.selection), step)
     if step is None and scores.get("step") == 0:
         warn_of_first_step(result.trial, 0)
@@ -227,7 +225,7 @@ def _check_fitted_step(spec: Spec, name: str, row: type[Reference], step: int) -
 
 
 def check_writable(checkpoint: Path) -> None:
-    if checkpoint.exists():
+    if os.path.lexists(checkpoint):
         raise InputError(f"--checkpoint {checkpoint} exists. Remove it, or choose another file.")
     nearest = next(path for path in checkpoint.absolute().parents if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):

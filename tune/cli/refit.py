@@ -73,7 +73,8 @@ def refit(
     if as_json:
         print(json.dumps(asdict(model), indent=2, default=str))
     else:
-        print(_summary(model, checkpoint, include_validation))
+        saved = checkpoint.with_name(model.checkpoint.name)
+        print(_summary(model, saved, include_validation))
 
 
 def _summary(model: "FinalModel", checkpoint: Path, include_validation: bool) -> str:
