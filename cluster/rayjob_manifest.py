@@ -18,6 +18,9 @@ RETRIES = 5
 HEAD_CPUS = 2
 WAIT_FOR_WORKERS = 3600
 """A cloud may have to start a GPU node, which then pulls an image of several gigabytes."""
+READY_SECONDS = 30
+"""KubeRay watches a job only once all its pods have been ready together, so the sweep must neither
+end nor ask for workers before the head's probe has passed. That takes up to 15 s."""
 IDLE_SECONDS = 300
 SAVING_SECONDS = 30
 LINGER_SECONDS = 3600
@@ -57,6 +60,7 @@ def make_manifest(bundle: Bundle, out: Path, pods: Pods) -> dict[str, Any]:
             # for a new head, and gives up for good if that takes five minutes.
             "submissionMode": "SidecarMode",
             "backoffLimit": RETRIES,
+            "preRunningDeadlineSeconds": WAIT_FOR_WORKERS,  # For a head that is never ready.
             "shutdownAfterJobFinishes": True,
             "ttlSecondsAfterFinished": LINGER_SECONDS,
             "rayClusterSpec": {
@@ -79,7 +83,7 @@ def make_manifest(bundle: Bundle, out: Path, pods: Pods) -> dict[str, Any]:
 
 def _head(bundle: Bundle, out: Path, pods: Pods) -> dict[str, Any]:
     arguments = driver_arguments(f"{SHIPPED}/{SPEC_FILE}", str(out), WAIT_FOR_WORKERS, bundle.redo)
-    script = f"#!/bin/sh\n{shlex.join(['exec', 'casn', *arguments])}\n"
+    script = f"#!/bin/sh\nsleep {READY_SECONDS}\n{shlex.join(['exec', 'casn', *arguments])}\n"
     # Annotations are mounted unchanged, and unlike a ConfigMap they go when the job is deleted.
     annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     items = []
@@ -119,7 +123,7 @@ def _workers(pods: Pods) -> dict[str, Any]:
         ]
     return {
         "groupName": "gpu" if pods.gpus else "cpu",
-        "replicas": pods.workers,
+        "replicas": 0,  # The autoscaler adds them. See READY_SECONDS.
         "minReplicas": 0,
         "maxReplicas": pods.workers,
         "rayStartParams": {"num-cpus": str(pods.cpus), "num-gpus": str(pods.gpus)},

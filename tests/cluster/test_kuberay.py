@@ -147,6 +147,20 @@ def test_trials_run_on_workers_of_the_size_asked_for_and_all_share_the_volume(ma
     assert not (programs / "kubectl.calls").exists()
 
 
+def test_kuberay_watches_the_job_even_if_no_worker_is_ever_ready(manifest, programs):
+    """Its controller leaves `Initializing` once the head and all `replicas` are ready. The head's
+    probe begins after 10 s and repeats every 5, and fails for good once the sweep has ended."""
+    job = manifest("--workers=8")
+    workers = groups(job)[1]
+    assert (workers["replicas"], workers["minReplicas"], workers["maxReplicas"]) == (0, 0, 8)
+    for name in ("sleep", "casn"):
+        (programs / name).write_text(f'#!/bin/sh\necho {name} "$1"')
+        (programs / name).chmod(0o755)
+    calls = subprocess.check_output(["/bin/sh", "-c", shipped(job)[1]["casn-job.sh"]], text=True)
+    pause = int(re.fullmatch(r"sleep (\d+)\ncasn sweep\n", calls)[1])
+    assert 15 < pause < job["spec"]["preRunningDeadlineSeconds"]
+
+
 @pytest.mark.parametrize(
     ("settings", "cpus", "gpus"),
     [
@@ -195,6 +209,7 @@ def test_a_users_text_passes_through_every_shell_unchanged(manifest, programs, t
     (programs / "touch").symlink_to("/bin/touch")
     for name, code in {
         "ray": "subprocess.run(shlex.join(sys.argv[4:]), shell=True)",  # As `ray job submit` does.
+        "sleep": "",
         "casn": "print(json.dumps(sys.argv[1:]))",
     }.items():
         (programs / name).write_text(

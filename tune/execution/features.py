@@ -98,7 +98,7 @@ def _embed_all(
                 f"No GPU could compute features; {idle[-1].gpu} said: {idle[-1].cause}. Free the "
                 "GPUs, or set resources.gpus to 1 for a whole GPU each, or to 0 for CPUs."
             )
-        while shards and len(busy) < max(1, pool.backbone_slots - len(idle)):
+        while shards and len(busy) < max(1, pool.backbone_slots * pool.demand - len(idle)):
             actor = hire()
             busy[actor.embed.remote(shards.pop(), weights)] = actor
         for done in ray.wait(list(busy), timeout=1)[0]:

@@ -39,6 +39,8 @@ class NodePool:
     def __init__(self, spec: Spec, patience: float | None, joined: bool) -> None:
         """Waits up to `patience` for a node that fits a trial, and else raises an InputError."""
         self.grows = joined and autoscales()
+        self.demand = 2 if self.grows else 1
+        """How much work to have out for each slot. An autoscaler grows for what waits."""
         self.patience = GROWTH_SECONDS * self.grows if patience is None else patience * joined
         self.spec = spec
         self.nodes: dict[str, dict[str, Any]] = {}
@@ -76,8 +78,8 @@ class NodePool:
 
     @property
     def max_concurrent(self) -> int:
-        """How many trials to have out. An autoscaler grows for those that wait."""
-        return max(1, self.slots * (2 if self.grows else 1))
+        """How many trials to have out."""
+        return max(1, self.slots * self.demand)
 
     def inspect(self, preflight: Preflight | None) -> None:
         """Check every node that could run a trial, now and as others join."""

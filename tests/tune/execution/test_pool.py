@@ -141,3 +141,19 @@ def test_features_are_computed_as_long_as_one_gpu_works(cluster, monkeypatch, fu
     else:
         assert sorted(results) == [(shard, "features") for shard in range(9)]
         assert len(jobs) == 10
+
+
+@pytest.mark.parametrize(("autoscaler", "hired"), [(False, 4), (True, 8)])
+def test_computing_features_asks_an_autoscaler_for_more(cluster, monkeypatch, autoscaler, hired):
+    monkeypatch.setattr(nodes, "autoscales", lambda: autoscaler)
+    cluster.add("first", 4, 1)
+    actors = []
+
+    def hire():
+        actors.append(SimpleNamespace(embed=SimpleNamespace(remote=lambda shard, _: shard)))
+        return actors[-1]
+
+    fake = {"wait": lambda refs, **_: (refs, []), "get": lambda shard: (shard, "features")}
+    monkeypatch.setattr(features, "ray", SimpleNamespace(**fake, kill=lambda actor: None))
+    assert len(list(features._embed_all(hire, list(range(20)), [], inspected(frozen=True)))) == 20
+    assert len(actors) == hired
