@@ -52,7 +52,11 @@ def connected(address: str | None) -> Iterator[bool]:
     ours = not ray.is_initialized()
     try:
         if ours:
-            _init(address or "local")
+            try:
+                _init(address or "local")
+            except OSError:  # Our own Ray, which a busy moment can keep from starting.
+                ray.shutdown()
+                _init("local")
         yield not ours or address not in (None, "local")
     finally:
         if ours:
@@ -73,9 +77,12 @@ def _init(address: str) -> None:
         # Workers put this folder first on their path, where a user's tune.py would hide ours.
         with contextlib.chdir(Path(__file__).anchor):
             ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+    except Exception as error:  # When its start times out, Ray raises a bare one.
         if address == "local":
-            raise OSError(f"Ray did not start: {first_line(error)}.") from error
+            raise OSError(
+                f"Ray did not start: {first_line(error)}. If the machine is busy, run the same "
+                "command again later."
+            ) from error
         raise InputError(
             f"Ray at {address} could not be joined: {first_line(error)}. Check the address, "
             "the token, and that the cluster runs the same Ray and Python."
