@@ -1,5 +1,6 @@
 import gzip
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,15 @@ def release(tmp_path, monkeypatch):
         packed.unlink()
     monkeypatch.chdir(copy)
     return copy
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """All that the release left behind, moved to the working folder."""
+    with tarfile.open(Path(__file__).with_name("format-2.tar.xz")) as archive:
+        archive.extractall(tmp_path / "stored", filter="data")
+    monkeypatch.chdir(tmp_path / "stored")
+    return tmp_path / "stored"
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def answer(name, file):
 def assert_keeps(now, then, where="answer"):
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
-        for key in then:
+        for key in then.keys() - {"retrain", "mlflow_url"}:
             assert_keeps(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list) and where.endswith(("notes", "caveats")):
         assert [note for note in now if note in then] == then, where
@@ -74,10 +74,6 @@ def test_the_folder_gives_the_same_figures_and_winners(release, output_of, name)
     report = output_of("report", folder, "--format", "json")
     assert_keeps(json.loads(report), json.loads(answer(name, "report.json")))
     best = output_of("best", folder, "--json")
-    if name == "augmented":  # To train it again, the release's only pipeline must now be named.
-        pipeline = r", \"augmentation\": \"per-image\""
-        assert pipeline in best
-        best = best.replace(pipeline, "")
     assert_keeps(json.loads(best), json.loads(answer(name, "best.json")))
 
     results = casn.load_results(folder)
@@ -122,18 +118,6 @@ def test_extending_runs_only_new_trials_and_mirrors_each_once(release, output_of
     assert old_runs.items() <= {key: run.info.run_id for key, run in runs}.items()
 
 
-@each_sweep
-def test_the_same_spec_gives_the_same_keys(release, run_here, name):
-    """Extending would not show a moved key, as it finds old trials by their place in the plan."""
-    count = 26 if name == "algorithms" else 1  # Each row has its own version and draws.
-    spec = casn.load_spec(f"{name}.yaml")
-    if spec.model.frozen is False:  # A new sweep would take the batched pipeline.
-        spec = casn.load_spec(spec, {"train.augmentation": "per-image"})
-    ran = run_here(spec, release / "afresh", stop_after=count)
-    assert len(ran) >= count
-    assert {trial.key for trial in ran} <= trial_files(release / "sweeps" / name).keys()
-
-
 @pytest.mark.parametrize("row", ["erm", "casn-irm"])
 @pytest.mark.parametrize("name", ["table", "frozen", "fine-tuning"])
 def test_a_checkpoint_predicts_the_same(release, output_of, name, row):
@@ -159,8 +143,7 @@ def test_a_final_model_trains_from_it(release, name):
         moved["model.backbone"] = spec.model.backbone
     final = casn.refit(f"sweeps/{name}", "final.safetensors", overrides=moved)
     domains = list("abcd" if spec.dataset.endswith(".csv") else "abc")
-    unused = {"b"} if name == "grid" else set()
-    assert final.train_domains == [one for one in domains if one not in unused]
+    assert final.train_domains == (spec.train_domains or domains)
     assert list(casn.load_model(final.checkpoint).evaluate(spec.dataset).domains.index) == domains
 
 

@@ -1,4 +1,4 @@
-"""Nothing that release 0.1.0 offered is gone or changed. Additions with a default are welcome."""
+"""Nothing that the last release offered is gone or changed. Additions with a default are welcome."""
 
 import json
 import runpy
@@ -11,16 +11,20 @@ import pytest
 import typer
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "release-0.1.0/surface.json").read_text())
 surface = SimpleNamespace(**runpy.run_path(str(HERE / "surface.py")))
 
 
-def test_names_signatures_flags_and_spec_keys_are_kept():
-    assert surface.breaks(RELEASED["interface"], surface.describe_interface()) == []
+@pytest.fixture
+def released(stored):
+    return json.loads((stored / "surface.json").read_text())
 
 
-def test_json_fields_and_csv_columns_are_kept(release, output_of):
-    assert surface.breaks(RELEASED["outputs"], surface.describe_outputs(output_of)) == []
+def test_names_signatures_flags_and_spec_keys_are_kept(released):
+    assert surface.breaks(released["interface"], surface.describe_interface()) == []
+
+
+def test_json_fields_and_csv_columns_are_kept(released, output_of):
+    assert surface.breaks(released["outputs"], surface.describe_outputs(output_of)) == []
 
 
 def described(describe, value):
