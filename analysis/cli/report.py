@@ -3,8 +3,7 @@
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -12,11 +11,12 @@ from typing import Annotated, Literal, get_args
 import typer
 
 from analysis.cli.options import Selection
+from analysis.cli.output import check_output, write_output
 from analysis.errors import ResultsError
 from analysis.record.metrics import METRICS, known_metric
 from analysis.record.sweep import Record
 from analysis.selection.rules import under_rule
-from analysis.sources.open import holds_results, open_sources
+from analysis.sources.open import open_sources
 from analysis.tables.build import Table, build_table
 from analysis.tables.latex import to_latex, to_latex_fragment
 from analysis.tables.layout import lay_out
@@ -33,7 +33,6 @@ WRITERS = {
     "latex-fragment": to_latex_fragment,
     "json": to_json,
 }
-ANOTHER = "Choose another file."
 
 
 @app.command()
@@ -67,7 +66,10 @@ def report(
         ),
     ] = 1,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write to this file instead of printing.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write to this file, which must be new or an earlier report."
+        ),
     ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="ROW", help="The row to compare with; by default erm.")
@@ -91,11 +93,9 @@ def report(
     if not sources and not published:
         raise ResultsError("There is nothing to report. Give a sweep folder, or --published FILE.")
     if output and published and output.resolve() == published.resolve():
-        raise ResultsError(f"--output would replace {published}. {ANOTHER}")
+        raise ResultsError(f"--output would replace {published}. Choose another file.")
     if output:
-        with _writing(output):
-            if holds_results(output, sources or ()):
-                raise ResultsError(f"--output {output} is part of a sweep's results. {ANOTHER}")
+        check_output(output)
     metric = metric and known_metric(metric)
     form = format or SUFFIXES.get(output.suffix.lower() if output else "", "markdown")
     copied = read_published(published) if published else []
@@ -118,19 +118,8 @@ def report(
     content = text.encode(errors="replace")  # HTML and LaTeX are UTF-8, whatever the locale.
     if output is None:
         sys.stdout.buffer.write(content)
-        return
-    with _writing(output):
-        output.write_bytes(content)
-
-
-@contextmanager
-def _writing(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ResultsError(
-            f"--output {output} cannot be written ({error.strerror}). {ANOTHER}"
-        ) from error
+    else:
+        write_output(output, content)
 
 
 def _csv(

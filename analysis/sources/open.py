@@ -1,25 +1,15 @@
 """Opening what a user names as results, under the selection rule that they ask for."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.errors import ResultsError
 from analysis.record import mlflow_uris as uris
-from analysis.record.links import LINKS
-from analysis.record.reader import (
-    CHECKPOINTS,
-    JOBS,
-    MANIFEST,
-    PREDICTIONS,
-    TRIALS,
-    read_manifest,
-    read_record,
-)
+from analysis.record.reader import MANIFEST, read_record
 from analysis.record.sweep import Record
 from analysis.selection.rules import under_rule
-from analysis.sources.domainbed import RESULTS, is_domainbed_sweep, read_domainbed
+from analysis.sources.domainbed import is_domainbed_sweep, read_domainbed
 from analysis.sources.mlflow import read_tracked
 
 
@@ -47,31 +37,6 @@ def open_sources(
                 f"{', '.join(found) or 'there is no source'}. Leave it out, or give the URI."
             )
     return opened
-
-
-def holds_results(path: Path, sources: Sequence[str]) -> bool:
-    """Whether writing there would damage any sweep's record, or a database among the sources."""
-    # Unlike Path.resolve, this leaves a loop of links for the write to report.
-    path = Path(os.path.realpath(path))
-    databases = (uris.sqlite_path(store) for store in map(_store, sources) if store)
-    if any(path == Path(os.path.realpath(one)) for one in databases if one):
-        return True
-    if path.name.lower() == RESULTS:
-        return path.exists()
-    own = {MANIFEST, uris.DATABASE, f"{uris.DATABASE}-wal", LINKS}
-    own |= {TRIALS, CHECKPOINTS, PREDICTIONS, JOBS}
-    return any(
-        part.name.lower() in own and _is_sweep(part.parent) for part in (path, *path.parents)
-    )
-
-
-def _is_sweep(folder: Path) -> bool:
-    try:
-        read_manifest(folder)
-    except ResultsError:  # It may be damaged, or a later release's.
-        begun = all((folder / name).exists() for name in (MANIFEST, TRIALS))
-        return begun or (folder / uris.DATABASE).exists()
-    return True
 
 
 def _store(source: str) -> str | None:

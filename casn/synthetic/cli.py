@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from casn.errors import InputError
+from casn.files import check_new, write_atomically
 
 app = typer.Typer()
 
@@ -41,24 +42,26 @@ def synthetic(
     for degree in degrees or ():
         if not 0 <= degree <= 1:
             raise InputError(f"--degree must be from 0 to 1, not {degree:g}.")
-    _prepare(out)
+    table, plot = out / "correlations.csv", out / "correlations.png"
+    _prepare(out, table, plot)
     from casn.data.builtin.synthetic import DEGREES
-    from casn.files import write_atomically
     from casn.synthetic.experiment import run_experiment
     from casn.synthetic.report import as_csv, as_markdown, as_png
 
     results = run_experiment(sorted(set(degrees or DEGREES)), seeds, steps)
     print(as_markdown(results), flush=True)
-    table, plot = out / "correlations.csv", out / "correlations.png"
     write_atomically(table, as_csv(results).encode())
     write_atomically(plot, as_png(results))
     print(f"\nWrote {table} and {plot}.", file=sys.stderr)
 
 
-def _prepare(out: Path) -> None:
+def _prepare(out: Path, table: Path, plot: Path) -> None:
     """Fail before the training, not after it."""
     from tempfile import TemporaryFile
 
+    if not (table.is_file() and table.read_bytes().startswith(b"degree,algorithm,factor,")):
+        check_new(table)
+        check_new(plot)
     try:
         out.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=out).close()

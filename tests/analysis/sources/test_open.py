@@ -12,32 +12,37 @@ from analysis.record.reader import read_record
 from tune.tracking.sync import sync
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("sweep.json", "mlflow.db", "mlflow.json", "trials/erm-a-0-0.json", "trials/new.json"),
-        *("checkpoints/x.safetensors", "trials/../sweep.json", "../link", "../run/results.jsonl"),
-    ],
-)
-def test_no_output_replaces_any_sweeps_results(cli, write_sweep, two_seeds, tmp_path, name):
-    source, other = (write_sweep(two_seeds, {"erm": 2}, (0, 1), name=one) for one in "xy")
-    for folder in (other / "checkpoints", tmp_path / "run"):
-        folder.mkdir()
-    (tmp_path / "run/results.jsonl").write_text("{}")
-    (tmp_path / "link").symlink_to(other / "sweep.json")
-
-    def contents():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
-    before, refusal = contents(), cli("report", source, "--output", other / name)
-    assert (refusal.status, "part of a sweep's results" in refusal.err) == (2, True)
-    assert contents() == before
+USERS_FILES = {
+    "data.csv": "dataset,algorithm,score\nmine,erm,1\n",
+    "notes.md": "## toy\n\nWhat I found.\n",
+    "paper.tex": "\\documentclass{article}\n\\usepackage{booktabs,graphicx}\n\\begin{document}\n",
+    "page.html": "<!doctype html>\n<title>Mine</title>\n",
+    "tables.json": '{\n  "tables": []\n}\n',
+    "model.safetensors": "\0\1\2",
+}
 
 
-def test_a_report_can_be_written_again_under_any_other_name(cli, write_sweep, two_seeds, tmp_path):
-    folder = write_sweep(two_seeds, {"erm": 2}, (0, 1))
-    for output in (folder / "table.csv", tmp_path / "sweep.json") * 2:
-        assert cli("report", folder, "--output", output).status == 0
+@pytest.mark.parametrize("name", [*USERS_FILES, "y/sweep.json", "y/trials/erm-a-0-0.json", "link"])
+def test_no_output_replaces_a_file_that_is_no_report(cli, write_sweep, two_seeds, tmp_path, name):
+    source, _ = (write_sweep(two_seeds, {"erm": 2}, (0, 1), name=one) for one in "xy")
+    for file, text in USERS_FILES.items():
+        (tmp_path / file).write_text(text)
+    (tmp_path / "link").symlink_to(tmp_path / "data.csv")
+    before, refusal = (
+        (tmp_path / name).read_bytes(),
+        cli("report", source, "--output", tmp_path / name),
+    )
+    assert (refusal.status, name in refusal.err) == (2, True)
+    assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["toy", "玩具"])
+def test_a_report_in_any_format_can_be_replaced(cli, write_sweep, two_seeds, tmp_path, name):
+    folder = write_sweep(two_seeds, {"erm": 2}, (0, 1), name=name)
+    (output := tmp_path / "report").touch()
+    for form in ("markdown", "csv", "latex", "latex-fragment", "json", "html", "markdown"):
+        assert cli("report", folder, "--output", output, "--format", form).status == 0
+    assert output.read_text() == cli("report", folder).out
 
 
 @pytest.mark.slow

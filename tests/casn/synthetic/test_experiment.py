@@ -82,3 +82,10 @@ def test_mounting_the_command_imports_no_heavy_library():
     heavy = "{'torch', 'numpy', 'matplotlib'}"
     code = f"import sys, casn.synthetic.cli; sys.exit(bool({heavy} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["correlations.csv", "correlations.png"])
+def test_a_users_file_of_that_name_is_kept(cli, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    refusal = cli("synthetic", "--degree", 0.1, "--seeds", 1, "--steps", 1, "--out", tmp_path)
+    assert (refusal.status, (tmp_path / name).read_text()) == (2, "mine")
