@@ -4,9 +4,16 @@ import difflib
 import re
 from collections.abc import Iterable
 
+LONGEST_LINE, LONGEST_MESSAGE = 1000, 10_000
+"""A message quotes what the user gave, which can have any length."""
+
 
 class InputError(ValueError):
     """A `ValueError` for a wrong spec, data set or argument. It names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        lines = (_shortened(line, LONGEST_LINE) for line in message.split("\n"))
+        super().__init__(_shortened("\n".join(lines), LONGEST_MESSAGE))
 
 
 class ProblemsError(InputError):
@@ -35,3 +42,8 @@ def first_line(error: BaseException | str) -> str:
 def with_full_stop(error: BaseException) -> str:
     """Our own error, which ends in a question or in nothing, as the end of a sentence."""
     return str(error) if str(error).endswith("?") else f"{error}."
+
+
+def _shortened(text: str, most: int) -> str:
+    """The cause stands at the start, and the fix at the end."""
+    return text if len(text) <= most else f"{text[: most // 2 - 2]} … {text[2 - most // 2 :]}"

@@ -4,8 +4,9 @@ import inspect
 import re
 
 from casn.algorithms.base import Algorithm
-from casn.algorithms.hyperparameters import Choice, Hyperparameter, Range
+from casn.algorithms.hyperparameters import Choice, Hyperparameter, Range, Regime
 from casn.algorithms.registry import ALGORITHMS
+from casn.errors import suggest
 
 RESERVED = {
     "algorithm", "error", "exogeneity", "key", "seconds", "seed", "selected", "status", "step",
@@ -36,6 +37,27 @@ def check_declaration(algorithm: type[Algorithm]) -> None:
             _check_values(h)
         except ValueError as error:
             raise ValueError(f"its hyperparameter {h.name} {error}") from None
+    earlier: dict[str, Hyperparameter] = {}
+    for h in algorithm._all_hyperparameters(Regime.FEATURES):
+        if h.only_if is not None:
+            _check_condition(h, earlier)
+        earlier[h.name] = h
+
+
+def _check_condition(h: Hyperparameter, earlier: dict[str, Hyperparameter]) -> None:
+    where = f"the only_if of its hyperparameter {h.name}"
+    if not (isinstance(h.only_if, tuple | list) and len(h.only_if) == 2):
+        raise ValueError(f'{where} must be a name and a value, as in ("norm", "l1")')
+    switch, needed = str(h.only_if[0]), h.only_if[1]
+    if switch not in earlier:
+        hint = suggest(switch, earlier).removesuffix(".")
+        raise ValueError(f"{where} names {switch}, which is not declared before it. {hint}")
+    try:
+        value = earlier[switch].parse(needed)
+    except ValueError as error:
+        raise ValueError(f"{where} can never hold, since {switch} {error}") from None
+    if value != needed:
+        raise ValueError(f"{where} can never hold. Write {value!r} for {needed!r}")
 
 
 def _check_values(h: Hyperparameter) -> None:

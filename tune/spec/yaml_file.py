@@ -81,7 +81,7 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
 class _Builder:
     def __init__(self, where: str) -> None:
         self.where = where
-        self.values = 0
+        self.values = self.characters = 0
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1  # Aliases count each time that they are used.
@@ -94,6 +94,9 @@ class _Builder:
         if isinstance(node, yaml.SequenceNode):
             self.check_commas(node)
             return [self.build(item, depth + 1) for item in node.value]
+        self.characters += len(node.value)
+        if self.characters > MAX_BYTES:
+            raise InputError(f"{self.where} has more than {MAX_BYTES:,} characters in its values.")
         return None if node.tag.endswith(":null") else node.value
 
     def check_commas(self, node: yaml.SequenceNode) -> None:
@@ -114,6 +117,7 @@ class _Builder:
     def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         built: dict[str, Any] = {}
         for key, value in node.value:
+            self.characters += len(key.value)
             place = f"{self.where}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{place}: a key must be a plain name.")

@@ -138,6 +138,24 @@ def test_a_wrong_declaration_is_named_before_anything_runs(project, cli, entry, 
     assert message in result.err
 
 
+@pytest.mark.parametrize(
+    ("condition", "named"),
+    [
+        ('("nrom", "l1")', "nrom"),
+        ('("norm", "l3")', "l3"),
+        ('("norm", "L1")', "L1"),
+        ('("balance", "classes")', "balance"),
+        ('("vrex_weight", 1.0)', "vrex_weight"),
+        ('"norm"', "only_if"),
+    ],
+)
+def test_a_condition_that_can_never_hold_is_refused(project, cli, condition, named):
+    norm = 'casn.Hyperparameter(name="norm", default="l1", options=("l1", "l2")),'
+    module = MODULE.replace("= [", f"= [{norm}").replace("1.0,", f"1.0, only_if={condition},")
+    refusal = cli("sweep", project(module, space={"vrex_weight": 2}), "--dry-run")
+    assert (refusal.status, named in refusal.err, "only_if" in refusal.err) == (2, True, True)
+
+
 def test_a_search_in_numpys_numbers_gives_the_defaults_type(project, run_here, tmp_path):
     choice = "casn.Choice(list(__import__('numpy').arange(2, 5)))"
     spec = project(MODULE.replace("casn.Range(0.1, 9, log=True)", choice))
