@@ -10,7 +10,7 @@ from typing import Any
 from analysis.errors import ResultsError
 from analysis.record.metrics import ACCURACY
 from analysis.record.rows import row_of, split_row
-from analysis.record.schema import LEAVE_ONE_OUT, Manifest, Trial
+from analysis.record.schema import LEAVE_ONE_OUT, Manifest, Trial, training_domains
 from analysis.record.sweep import Record
 from analysis.selection.rules import SelectedTrial
 from analysis.selection.spec_writer import check_new, comment, setting, write_new
@@ -103,7 +103,7 @@ def deployment_settings(record: Record, trial: Trial) -> dict[str, Any]:
         "algorithms": [_algorithm(manifest, trial.row)],
         "metric": trial.metric,
         "test_domains": "none",
-        "train_domains": _used_domains(manifest),
+        "train_domains": _final_domains(manifest),
         "seeds": [trial.seed],
         "search": {"method": "grid"},
         "space": {split_row(trial.row)[0]: _searched(trial)},
@@ -111,12 +111,11 @@ def deployment_settings(record: Record, trial: Trial) -> dict[str, Any]:
     }
 
 
-def _used_domains(manifest: Manifest) -> list[str]:
-    """In any role. Where the data brings its splits, a domain may have no rows to train on."""
-    settings, counts = manifest.settings, manifest.data["counts"]
-    used = {*(settings.train_domains or counts), *(settings.val_domains or ())}
-    used.update(*manifest.plan.test_domains)
-    return [name for name in manifest.data["domains"] if name in used and counts[name]["in"]]
+def _final_domains(manifest: Manifest) -> list[str]:
+    """Those that the spec lets train. Where the data brings its splits, some may have no rows to
+    train on."""
+    allowed, counts = manifest.settings.train_domains, manifest.data["counts"]
+    return [name for name in training_domains(allowed, list(counts), ()) if counts[name]["in"]]
 
 
 def _as_it_ran(record: Record, trial: Trial) -> list[str]:
@@ -140,6 +139,7 @@ def _as_it_ran(record: Record, trial: Trial) -> list[str]:
 def _for_deployment(manifest: Manifest, row: str) -> list[str]:
     return [
         setting("test_domains", "none"),
+        setting("train_domains", _final_domains(manifest)),
         setting("selection", "training-domain", "The step, on every domain's validation split."),
         setting("train", _for_spec(_train(manifest, row))),
     ]
