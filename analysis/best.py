@@ -16,6 +16,7 @@ from analysis.record.wording import listed
 from analysis.selection.outcomes import COMBINED_ROW, Outcome, rows_named
 from analysis.selection.retrain import retrain_command
 from analysis.selection.rules import SelectedTrial, best_of, checkpoint_of, describe_rule
+from analysis.selection.ties import leaders
 from analysis.sources.open import open_record
 from analysis.tables.text import html_table
 
@@ -245,11 +246,8 @@ def _across_seeds(outcomes: Sequence[Outcome], metric: str) -> tuple[SelectedTri
     if all(seed.keys() == tried[0].keys() for seed in tried):
         by_config = [list(filter(None, (seed[key] for seed in tried))) for key in sorted(tried[0])]
         if whole := [runs for runs in by_config if len(runs) == len(tried)]:
-            best = max(whole, key=_standing)
+            whole.sort(key=lambda runs: (runs[0].trial.index, runs[0].trial.row))
+            means = dict(enumerate(fmean(one.val_score for one in runs) for runs in whole))
+            best = whole[leaders(means, whole[0][0].trial.tie_tolerance)[-1]]  # As within a cell.
             return best_of(best), f"the best mean validation {metric} over seeds, at its best seed"
     return best_of(one.winner for one in outcomes), "the winner of the seed that validated best"
-
-
-def _standing(runs: Sequence[SelectedTrial]) -> tuple[float, int, str]:
-    """Ties fall as they do within a cell."""
-    return fmean(one.val_score for one in runs), runs[0].trial.index, runs[0].trial.row

@@ -133,9 +133,9 @@ def _columns(entries: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
         for name, value in (entry["hparams"] or {}).items():
             if name != "exogeneity" or combined:  # Else the row says it.
                 values.setdefault(name, []).append(value)
-    names = [name for name, its in values.items() if any(one != its[0] for one in its)]
+    differing = {name for name, its in values.items() if any(one != its[0] for one in its)}
     names = sorted(
-        names or values,
+        [name for name in values if not differing or name in differing or name == "exogeneity"],
         key=lambda name: (FIRST.index(name) if name in FIRST else len(FIRST), -len(values[name])),
     )
     widths = (3 + max(len(name), *(len(short(one)) for one in values[name])) for name in names)

@@ -10,6 +10,7 @@ from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.selection.rules import Rule, SelectedTrial, best_of, without_oracle
 from analysis.selection.scoring import Scorer
+from analysis.selection.ties import with_ties
 from analysis.tables.build import Table, TableRow, build_table, standard_error
 
 POINTS = 30
@@ -60,7 +61,7 @@ def budget_curves(record: Record, selections: SelectedByCell) -> dict[str, Curve
     # Random search starts with the default configuration, so every smaller budget has that one.
     forced, ordered = record.manifest.settings.method == "random", record.manifest.settings.adaptive
     scorer = Scorer(record, (best_of(its.values()) for its in selections.values()))
-    curves = {}
+    curves, tolerance = {}, record.manifest.tie_tolerance
     for row in record.manifest.plan.budgets:
         cells = {cell: its for cell, its in selections.items() if cell.row == row}
         reach = min(_unbroken(its) if ordered else len(its) for its in cells.values())
@@ -68,7 +69,7 @@ def budget_curves(record: Record, selections: SelectedByCell) -> dict[str, Curve
             continue
         sizes = np.unique(np.geomspace(1, reach, POINTS).round().astype(int)).tolist()
         scores = 100 * np.array([
-            _in_order(its, sizes) if ordered else _expected(its, sizes, forced)
+            _in_order(its, sizes) if ordered else _expected(its, sizes, forced, tolerance)
             for its in cells.values()
         ])  # fmt: skip
         # As in the table, a held-out domain whose AUROC is undefined is left out.
@@ -114,10 +115,14 @@ def _in_order(selections: Mapping[int, SelectedTrial | None], sizes: Sequence[in
 
 
 def _expected(
-    selections: Mapping[int, SelectedTrial | None], sizes: Sequence[int], forced: bool
+    selections: Mapping[int, SelectedTrial | None],
+    sizes: Sequence[int],
+    forced: bool,
+    tolerance: float,
 ) -> np.ndarray:
     """The winner's scores, averaged exactly over every subset of the trials of each size."""
-    standing = {index: one.val_score if one else -1 for index, one in selections.items()}
+    validated = {index: one.val_score if one else -1 for index, one in selections.items()}
+    standing = with_ties(validated, tolerance)
     ranked = sorted(selections, key=lambda index: (standing[index], index), reverse=True)
     scores = np.array([_scores(selections[index]) for index in ranked])
     if not (forced and 0 in selections):

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from analysis.errors import ResultsError
-from analysis.record.schema import FORMAT, Manifest, Trial, from_stored, manifest_from_stored
+from analysis.record.schema import FORMAT, Manifest, Trial, manifest_from_stored, trial_from_stored
 from analysis.record.sweep import Record
 
 log = logging.getLogger("casn")
@@ -44,13 +44,13 @@ def read_record(source: str | Path, bounds: bool = False) -> Record:
             trials.append(trial)
         except FileNotFoundError:
             continue
-        except (ValueError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             log.warning("%s is damaged, so its trial counts as not yet run.", path)
     return Record(folder, manifest, trials)
 
 
 def read_trial(path: Path) -> Trial:
-    return from_stored(Trial, json.loads(path.read_bytes()))
+    return trial_from_stored(json.loads(path.read_bytes()))
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from analysis.record.metrics import ACCURACY
+from analysis.record.migration import migrated_manifest, migrated_trial
 
 FORMAT = 2
 """The latest. A sweep that the first release would read rightly says 1."""
@@ -75,6 +76,8 @@ class Trial:
     """The rule that chose the step of its checkpoint."""
     metric: str = ACCURACY
     """What that rule measures."""
+    tie_tolerance: float = 0.0
+    """As in the manifest."""
     status: Status = "finished"
     error: str | None = None
     started: float = 0.0
@@ -221,6 +224,8 @@ class Manifest:
     """Or `fine-tuning`, or `small-images`."""
     halving: dict[str, Any] | None = None
     """Under early stopping, its `rungs` and `reduction`."""
+    tie_tolerance: float = 0.0
+    """Validation scores that differ by no more than this are a tie."""
     first_backbone: str | None = None
     """If a list took the place of its one backbone: the NAME that its earlier trials' rows lack."""
 
@@ -245,7 +250,12 @@ def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
 
 
 def manifest_from_stored(stored: dict[str, Any]) -> Manifest:
+    stored = migrated_manifest(stored)
     return from_stored(Manifest, stored | {"plan": from_stored(Plan, stored["plan"])})
+
+
+def trial_from_stored(stored: dict[str, Any]) -> Trial:
+    return from_stored(Trial, migrated_trial(stored))
 
 
 def canonical(hparams: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The row and the configuration to train for a domain that nobody has seen."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from statistics import fmean, median
@@ -12,6 +13,7 @@ from analysis.record.wording import listed
 from analysis.selection.outcomes import is_majority, outcome, report_rows, rows_named
 from analysis.selection.rules import Rule, SelectedTrial
 from analysis.selection.scoring import Scorer
+from analysis.selection.ties import leaders
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ def choose_final(record: Record, row: str | None = None) -> FinalChoice:
             f"No row can be chosen, as {lacking.cell} has no winner: {lacking.reason}. "
             "Run the sweep to its end. `casn status` says why trials failed."
         )
-    best = max(figures, key=figures.__getitem__)  # A tie goes to the spec's first.
+    best = leaders(figures, record.manifest.tie_tolerance)[0]  # A tie goes to the spec's first.
     if groups:
         domains = f"the {len(groups)} held-out domains" if groups[1:] else "the one held-out domain"
         measure = f"average {metric} on {domains} ({figures[best]:.1f})"
@@ -111,11 +113,14 @@ def _configuration(
 
         return fmean(map(on, groups))
 
+    def first_of_best(scores: Iterable[float]) -> int:
+        return leaders(dict(enumerate(scores)), record.manifest.tie_tolerance)[0]
+
     if len(runs) == 1:
         return next(one for its in runs.values() for one in its if one), "is the only one tried"
     # TPE tries other configurations for each held-out domain, and shares only its first guesses.
     if groups and everywhere and record.manifest.settings.method != "tpe":
-        return max(everywhere, key=held_out)[0], (
+        return everywhere[first_of_best(map(held_out, everywhere))][0], (
             f"has the best mean held-out {metric} of the {len(everywhere)} configurations that ran "
             "with every held-out domain, each at the step that validation chose"
         )
@@ -124,6 +129,6 @@ def _configuration(
         group: median(one.val_score for one in every if one.trial.test_domains == group)
         for group in {one.trial.test_domains for one in every}
     }
-    best = max(every, key=lambda one: one.val_score - typical[one.trial.test_domains])
+    best = every[first_of_best(one.val_score - typical[one.trial.test_domains] for one in every)]
     among = ", over the median of the trials with the same held-out domain" * (len(typical) > 1)
     return best, f"had the largest lead in validation {metric}{among}"

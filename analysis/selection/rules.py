@@ -12,6 +12,7 @@ from analysis.record.reader import checkpoint_path
 from analysis.record.schema import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN, VALIDATION_DOMAINS, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
+from analysis.selection.ties import leaders, with_ties
 
 RULES = {
     TRAINING_DOMAIN: "mean {} on the training domains' validation splits",
@@ -82,7 +83,8 @@ class Rule:
             found = {step: _mean(trial, metric, "mean", ["out"], i) for i, step in steps}
         else:
             found = {step: _mean(trial, metric, "out", trial.train_domains, i) for i, step in steps}
-        return {step: score for step, score in found.items() if score is not None}
+        defined = {step: score for step, score in found.items() if score is not None}
+        return with_ties(defined, trial.tie_tolerance)
 
     def _left_out_scores(self, trial: Trial, metric: str | None) -> dict[int, float | None]:
         assert self.record is not None
@@ -122,11 +124,11 @@ def best_step(scores: dict[int, float], ties_to_latest: bool = False) -> int | N
 
 def best_of(selections: Iterable[SelectedTrial | None]) -> SelectedTrial | None:
     """The one that validates best. A tie goes to the latest trial, as in DomainBed."""
-    return max(
-        filter(None, selections),
-        key=lambda one: (one.val_score, one.trial.index, one.trial.row),
-        default=None,
-    )
+    rivals = sorted(filter(None, selections), key=lambda one: (one.trial.index, one.trial.row))
+    if not rivals:
+        return None
+    scores = dict(enumerate(one.val_score for one in rivals))
+    return rivals[leaders(scores, rivals[0].trial.tie_tolerance)[-1]]
 
 
 def checkpoint_of(record: Record, selected: SelectedTrial) -> Path | None:

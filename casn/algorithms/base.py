@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from casn.algorithms.hyperparameters import (
     COMMON,
     TRAINING_OPTIONS,
-    AddedHyperparameter,
     HParams,
     Hyperparameter,
     Regime,
@@ -78,9 +77,6 @@ class Algorithm(nn.Module, ABC):
         super().__init__()
         self.hparams = dict(hparams)
         """The trial's hyperparameters, by name."""
-        for h in self._all_hyperparameters(Regime.FEATURES):
-            if isinstance(h, AddedHyperparameter):
-                self.hparams.setdefault(h.name, h.default)
         self.n_classes = task.classes
         """The number of classes."""
         self.n_train_domains = task.domains

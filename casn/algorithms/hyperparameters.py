@@ -177,15 +177,6 @@ class Hyperparameter:
         return replace(self, default=scale(self.default), search=search)
 
 
-class AddedHyperparameter(Hyperparameter):
-    """One that a built-in algorithm gained after the first release.
-
-    At its default, which must train as before, it is left out of a trial's stored configuration,
-    so that older keys do not move. `Algorithm` fills the default in again, so that default
-    must be the same in every regime and for every length of run.
-    """
-
-
 class Regime(StrEnum):
     FEATURES = "features"
     """A head on a table, or on a frozen backbone's features."""
@@ -206,13 +197,13 @@ _BATCH_SIZE = Hyperparameter(
 )
 _WEIGHT_DECAY = Hyperparameter(name="weight_decay", default=0.0, search=Range(1e-6, 1e-2, log=True))
 _DROPOUT = Hyperparameter(name="dropout", default=0.0, search=Choice((0.0, 0.1, 0.5)), below=1)
-BALANCE = AddedHyperparameter(
+BALANCE = Hyperparameter(
     name="balance", default="domains", options=("domains", "examples", "classes", "subgroups")
 )
 TRAINING_OPTIONS = (
     BALANCE,
-    AddedHyperparameter(name="averaging", default="none", options=("none", "sma", "swad")),
-    AddedHyperparameter(name="probe_steps", default=0, marks_onset=True),
+    Hyperparameter(name="averaging", default="none", options=("none", "sma", "swad")),
+    Hyperparameter(name="probe_steps", default=0, marks_onset=True),
 )
 """The trainer acts on these, so they work for any algorithm."""
 

@@ -137,3 +137,13 @@ def test_trials_stopped_early_count_as_ended(cli, write_sweep, trial):
     for budget, left in ((2, "."), (3, ", 1 pending.")):
         text = cli("status", write_sweep(trials, {"erm": budget}, domains="a", name=f"s{budget}"))
         assert f"2 of {budget} trials ended (1 finished, 1 stopped early){left}" in text.out
+
+
+def test_the_best_of_the_variants_is_named_where_one_always_wins(cli, write_sweep, trial):
+    trials = [
+        trial(f"casn-{variant}", "a", seed, 0, val, 0.5, exogeneity=variant, lr=0.1 + seed)
+        for variant, val in (("base", 0.6), ("mmd", 0.9))
+        for seed in (0, 1)
+    ]
+    folder = write_sweep(trials, {"casn-base": 1, "casn-mmd": 1}, (0, 1), domains="a")
+    assert cli("best", folder, "--algorithm", "casn").out.count("mmd") == 2

@@ -23,3 +23,14 @@ casn.__main__.main()
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "[]")
+
+
+def test_a_searched_option_has_a_value_in_every_trial(small, run_here, tmp_path):
+    space = {"erm": {"balance": ["domains", "classes"]}}
+    run_here(small(search={"method": "grid"}, space=space), tmp_path)
+    trials = casn.load_results(tmp_path).trials
+    assert sorted(zip(trials.algorithm, trials.balance, strict=True)) == [
+        ("casn-irm", "domains"),
+        ("erm", "classes"),
+        ("erm", "domains"),
+    ]

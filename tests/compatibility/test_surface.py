@@ -1,4 +1,4 @@
-"""Nothing that the last release offered is gone or changed. Additions with a default are welcome."""
+"""Nothing that the last release offered is gone or changed. Additions need a default."""
 
 import json
 import runpy

@@ -38,7 +38,7 @@ def test_keys_of_networks_pass_them_by(references, run_here, tmp_path, caplog):
     search = {"method": "tpe", "trials": 6, "early_stopping": True}
     ran = run_here(references(algorithms=["erm", *ROWS], space=space, search=search), tmp_path)
     assert {trial.status for trial in ran} == {"finished", "stopped_early"}
-    keys = {trial.row: set(trial.hparams) for trial in ran}
+    keys = {trial.row: trial.hparams.keys() - {"balance"} for trial in ran}
     assert (keys["majority"], keys["logistic"]) == (set(), {"logistic_c"})
     assert all(name.startswith("boosting_") for name in keys["boosting"])
     assert "configurations" not in caplog.text

@@ -21,7 +21,7 @@ class Own(casn.Algorithm):
 FINE_TUNING = {"backbone": "timm:absent", "frozen": False}
 
 
-def test_their_defaults_move_no_key_and_no_result(small, run_here, outcomes, tmp_path):
+def test_their_defaults_change_no_result(small, run_here, outcomes, tmp_path):
     run_here(small(), tmp_path / "absent")
     written = {"space__balance": "domains", "space__averaging": "none", "space__probe_steps": 0}
     assert not run_here(small(**written), tmp_path / "absent")
@@ -29,7 +29,6 @@ def test_their_defaults_move_no_key_and_no_result(small, run_here, outcomes, tmp
     (plain,) = run_here(small(**grid, space={}), tmp_path / "plain")
     space = {"balance": ["domains", "classes"], "averaging": ["none", "sma"]}
     ran = run_here(small(**grid, space=space), tmp_path / "grid")
-    assert not {"balance", "averaging", "probe_steps"} & plain.hparams.keys()
     assert len({trial.key for trial in ran}) == 4
     (same,) = (trial for trial in ran if trial.hparams == plain.hparams)
     assert (same.accuracy, same.metrics) == (plain.accuracy, plain.metrics)

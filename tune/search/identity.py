@@ -17,8 +17,7 @@ class Role(Enum):
     TRAINING = auto()
     """It is part of each key unless at its default, and cannot change within a sweep."""
     STEERING = auto()
-    """It decides which configuration or domains a trial gets. The key has those, and not this.
-    It cannot change within a sweep."""
+    """It cannot change within a sweep, and is no part of a key."""
     DATA = auto()
     """It acts through the data's fingerprint, which must cover its effect."""
     BACKBONE = auto()
@@ -41,9 +40,9 @@ ROLES: dict[str, Role] = {
     "data.subgroup_column": Role.DATA,
     "data.split_column": Role.DATA,
     "data.split_values": Role.DATA,
-    "data.categorical_columns": Role.DATA,
+    "data.categorical_columns": Role.STEERING,
     "data.missing": Role.DATA,
-    "data.positive": Role.DATA,
+    "data.positive": Role.STEERING,
     "data.splits": Role.DATA,
     "data.min_domain_size": Role.DATA,
     "data.pixel_range": Role.DATA,
@@ -122,6 +121,7 @@ class Identity:
             val_domains=tuple(sorted(self.spec.val_domains or ())),
             selection=self.spec.selection,
             metric=self.spec.metric,
+            tie_tolerance=manifest.tie_tolerance,
             **cell._asdict(),
         )
 
@@ -175,5 +175,5 @@ def _value(spec: Spec, name: str) -> Any:
 
 def _shown(name: str, value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(value)
+        return ", ".join(value) or "none"
     return "all" if value is None and name != "val_domains" else str(value).lower()

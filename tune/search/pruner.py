@@ -66,4 +66,4 @@ def thresholds(
 def should_prune(trial: Trial, needed: Mapping[int, float]) -> bool:
     """Whether a trial stops at its latest evaluation. A tie goes on."""
     step = trial.steps[-1]
-    return step in needed and score(trial, step) < needed[step]
+    return step in needed and score(trial, step) < needed[step] - trial.tie_tolerance

@@ -99,8 +99,7 @@ def tpe_config(
     )
     for trial in history[len(study.get_trials(deepcopy=False, states=[states.COMPLETE])) :]:
         # A default can lie outside its search, as a weight decay of 0 does on a log scale.
-        hparams = row.implied | trial.hparams
-        params = {k: row.space[k].nearest(v) for k, v in hparams.items() if k in row.space}
+        params = {k: row.space[k].nearest(v) for k, v in trial.hparams.items() if k in row.space}
         pick = rule.pick(trial)
         study.add_trial(
             optuna.trial.create_trial(
@@ -120,8 +119,7 @@ def _config(row: AlgorithmSpec, choose: Callable[[Hyperparameter], Value]) -> di
     for h in row.hyperparameters:
         if h.applies(config):
             config[h.name] = choose(h)
-    implied = row.implied
-    return {name: value for name, value in config.items() if implied.get(name) != value}
+    return config
 
 
 def _values(search: Search) -> tuple[Value, ...]:

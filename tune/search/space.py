@@ -9,14 +9,7 @@ from typing import Any
 
 from analysis.record.rows import join_row, split_row
 from analysis.selection.outcomes import VARIANTS, rows_named
-from casn.algorithms.hyperparameters import (
-    AddedHyperparameter,
-    Choice,
-    Hyperparameter,
-    Range,
-    Search,
-    Value,
-)
+from casn.algorithms.hyperparameters import Choice, Hyperparameter, Range, Search, Value
 from casn.algorithms.registry import ALGORITHMS
 from casn.errors import InputError, suggest
 from tune.search.needs import check_needs
@@ -46,13 +39,6 @@ class AlgorithmSpec:
         """The settings that the algorithm's name stands for."""
         variant = self.algorithm.partition("-")[2]
         return {"exogeneity": variant} if self.algorithm in VARIANTS else {}
-
-    @property
-    def implied(self) -> dict[str, Value]:
-        """The values that a configuration leaves out, so that they move no older trial's key."""
-        return {
-            h.name: h.default for h in self.hyperparameters if isinstance(h, AddedHyperparameter)
-        }
 
     def signature(self) -> dict[str, Any]:
         """What must stay the same for the row's old and new trials to be comparable."""
@@ -177,20 +163,7 @@ def _row(
             raise spec_error(spec, f"{key} {error}.") from None
         if grid and isinstance(space[h.name], Range):
             raise spec_error(spec, f"{key} is a range, but a grid needs a list of values.")
-    # Fixed at its default, one that came after the first release must change no stored space.
-    used = tuple(
-        h
-        for h in hyperparameters
-        if not isinstance(h, AddedHyperparameter) or space[h.name] != Choice((h.default,))
-    )
-    return AlgorithmSpec(
-        name,
-        listed.algorithm,
-        listed.code,
-        used,
-        {h.name: space[h.name] for h in used},
-        listed.entry,
-    )
+    return AlgorithmSpec(name, listed.algorithm, listed.code, hyperparameters, space, listed.entry)
 
 
 def _parse(h: Hyperparameter, value: Any) -> Search:

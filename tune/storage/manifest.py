@@ -13,6 +13,7 @@ from analysis.record.metrics import ACCURACY
 from analysis.record.mlflow_uris import without_secrets
 from analysis.record.rows import split_row
 from analysis.record.schema import MANY_DOMAINS, Manifest, Plan, domain_label
+from analysis.selection.ties import TIE_TOLERANCE
 from casn.data.dataset import Dataset, ImageFolder
 from casn.data.problems import listed
 from casn.data.splits import out_size
@@ -73,6 +74,7 @@ def new_manifest(
         plan=plan,
         regime=regime_of(spec).value,
         halving=schedule(train.steps, train.eval_every) if spec.search.early_stopping else None,
+        tie_tolerance=TIE_TOLERANCE,
     )
 
 

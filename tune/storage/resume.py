@@ -29,6 +29,7 @@ def continue_record(
         format=max(new.format, before.format),
         id=before.id,
         name=before.name,
+        tie_tolerance=before.tie_tolerance,
         rows=before.rows | new.rows,
         first_backbone=None if None in backbones_of(new) else before.first_backbone,
     )

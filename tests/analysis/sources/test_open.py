@@ -11,7 +11,6 @@ from analysis.record.mlflow_uris import sqlite_uri
 from analysis.record.reader import read_record
 from tune.tracking.sync import sync
 
-
 USERS_FILES = {
     "data.csv": "dataset,algorithm,score\nmine,erm,1\n",
     "notes.md": "## toy\n\nWhat I found.\n",

@@ -177,4 +177,4 @@ def test_a_grid_judges_only_rows_of_its_baselines_size(small, run_here, cli, tmp
     assert found["same"] in [(2, "better"), (2, "no detectable difference"), (2, "worse")]
 
     cli("best", tmp_path, "--algorithm", "majority", "--spec", tmp_path / "best.yaml")
-    assert json.loads(cli("train", tmp_path / "best.yaml").out)["hparams"] == {}
+    assert json.loads(cli("train", tmp_path / "best.yaml").out)["hparams"] == {"balance": "domains"}

@@ -29,6 +29,7 @@ def test_the_first_trial_is_the_default_configuration(small):
         "lambda": 0.01, "delta": 0.7, "variance": "fixed", "constraint": "exact",
         "adversary": "periodic", "ascent_every": 500, "ascent_lr": 1e-5,
         "irm_weight": 0.1, "irm_anneal": 1000,
+        "balance": "domains", "averaging": "none", "probe_steps": 0,
     }  # fmt: skip
 
 
