@@ -27,12 +27,15 @@ MOST_COLUMNS = 8
 
 
 class _Meter:
-    """Counts work, estimates the time left, and draws both."""
+    """Counts work, estimates the time left, and has rich draw both.
+
+    rich's own estimate stands still between results, and trusts two that arrive together.
+    """
 
     def __init__(self, done: int, total: int, headline: Callable[[], str]) -> None:
         self.done, self.total, self.headline = done, total, headline
         self.console = Console(stderr=True, highlight=False, markup=False, emoji=False)
-        self.live = self.console.is_terminal and not self.console.is_dumb_terminal
+        self.live = self.console.is_interactive
         self.details: RenderableType | None = None
         self.first: tuple[float, int] | None = None
         self.finish_at: float | None = None
@@ -43,9 +46,8 @@ class _Meter:
         # The pace is measured from the first result, which leaves out the workers' start.
         since, done_then = self.first = self.first or (now, self.done)
         if now - since > 3:
-            self.finish_at = now + (now - since) / (self.done - done_then) * (
-                self.total - self.done
-            )
+            pace = (now - since) / (self.done - done_then)
+            self.finish_at = now + pace * (self.total - self.done)
         if not self.live and (now - self.printed_at > PLAIN_SECONDS or self.done == self.total):
             self.print_line()
 

@@ -1,7 +1,8 @@
-import io
+import re
+import time
 
 import pytest
-from rich.console import Console
+from rich.text import Text
 
 from analysis.record.schema import Manifest, Plan, Trial
 from analysis.record.sweep import Record
@@ -10,13 +11,14 @@ from tune.progress import SweepProgress
 
 
 @pytest.fixture
-def shown(monkeypatch, tmp_path):
+def shown(monkeypatch, capsys, tmp_path):
     """What a sweep prints whose i-th cell has a validation accuracy of i percent."""
 
-    def run(held_out, live):
-        console = Console(file=io.StringIO(), force_terminal=live, width=100, color_system=None)
-        monkeypatch.setenv("TERM", "xterm")
-        monkeypatch.setattr("tune.progress.Console", lambda **_: console)
+    def run(held_out, live, ends_at=None):
+        for name, value in {"TERM": "xterm", "COLUMNS": 100, "TTY_COMPATIBLE": int(live)}.items():
+            monkeypatch.setenv(name, str(value))
+        clock = [0]
+        monkeypatch.setattr(time, "monotonic", lambda: clock[0])
         plan = Plan(budgets={"erm": 1}, grids={}, test_domains=held_out, seeds=[0])
         data = {"domains": ["train", *(name for group in held_out for name in group)]}
         unused = {"spec": {}, "backbone": None, "environments": [], "rows": {"erm": {}}}
@@ -34,8 +36,9 @@ def shown(monkeypatch, tmp_path):
                     key=str(i), train_domains=["train"], steps=[0], accuracy=accuracy, **cell
                 )
                 record.add(trial)
+                clock[0] = ends_at[i] if ends_at else 0
                 progress.on_trial_end(TrialResult(trial))
-        return console.file.getvalue()
+        return Text.from_ansi(capsys.readouterr().err).plain
 
     return run
 
@@ -59,5 +62,16 @@ def test_the_live_table_names_its_columns_and_has_few(shown, held_out, heading, 
 
 
 def test_a_log_gets_one_line_for_each_row(shown):
-    lines = [line for line in shown(domains(40), live=False).splitlines() if "done:" in line]
-    assert lines == ["erm is done: best validation accuracy 19.5% on average"]
+    (line,) = [line for line in shown(domains(40), live=False).splitlines() if "erm" in line]
+    assert "19.5%" in line
+
+
+@pytest.mark.parametrize(
+    ("ends_at", "left"),
+    [
+        ([500, 520, 540, 560], ["40 s", "20 s"]),  # The slow start does not count.
+        ([14, 16, 17, 18], []),  # Trials that end together say nothing of the pace.
+    ],
+)
+def test_the_time_left_follows_the_pace_since_the_first_result(shown, ends_at, left):
+    assert re.findall(r"\d+ s\b", shown(domains(4), live=False, ends_at=ends_at)) == left
