@@ -1,15 +1,13 @@
 """Rows copied from papers, in a CSV with the columns dataset, algorithm, domain, mean, stderr."""
 
+import csv
 import io
 import logging
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from analysis.errors import ResultsError
 from analysis.record.metrics import ACCURACY, known_metric
@@ -22,8 +20,6 @@ DERIVED = ("average", "avg", "avg.", "mean", "worst", "min", "minimum")
 """Papers misprint these, so they are always computed from the domains."""
 BLANK = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-END = "\ue000"
-"""A last cell for each line, as pandas gives an absent cell and an empty one alike."""
 log = logging.getLogger("casn")
 
 
@@ -66,14 +62,14 @@ def _figure_lines(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The lines below the header that have any text, with their numbers."""
     text = _text(path)
     for delimiter in ",;\t|":
-        lines = _split(text, delimiter)
+        lines = _split(path, text, delimiter)
         headers = (list(map(_letters, line)) for _, _, line in lines)
         if header := next((one for one in headers if set(REQUIRED) <= set(one)), None):
             break
     else:
         raise ResultsError(
-            f"{path} has no header with the columns {', '.join(REQUIRED)} and optionally "
-            "stderr. Write it so, with a line for each algorithm and held-out domain."
+            f"{path} has no header with the columns {', '.join(REQUIRED)} and optionally stderr, "
+            "or is not in UTF-8. Save it as CSV UTF-8, with a line for each algorithm and domain."
         )
     if twice := [name for name in (*REQUIRED, "stderr", "metric") if header.count(name) > 1]:
         raise ResultsError(f"{path} has two columns named {twice[0]}. Remove one.")
@@ -101,31 +97,21 @@ def _text(path: Path) -> str:
         raise ResultsError(
             f"--published {path} cannot be read ({error.strerror}). Give a CSV file."
         ) from error
-    # Nearly any bytes pass for UTF-16, so the header decides. No text is too odd to read.
-    texts = from_bytes(content, cp_isolation=UNICODE if 0 in content else ["utf_8"], threshold=99)
-    found = max(map(str, texts), key=lambda text: "data" in text.lower(), default=None)
-    if found is None:
-        raise ResultsError(f"{path} is no CSV in UTF-8. Save it again as CSV UTF-8.")
-    return re.sub(r"\r\n?", "\n", found).replace("\0", "").removesuffix("\n")
+    # Only the start is judged, and leniently: odd names below the header would mislead it.
+    matches = from_bytes(content, steps=1, chunk_size=32, threshold=99, cp_isolation=UNICODE)
+    return str(matches.best() or "")
 
 
-def _split(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
     """The numbers of each record's first and last line, and its cells."""
-    import pandas as pd
-
-    lines, end, last = text.split("\n"), delimiter + END, 0
-    marked = f"{end}\n".join(lines) + end
-    width = 2 * max(line.count(delimiter) for line in lines) + 2
-    options = {"dtype": str, "na_filter": False, "skipinitialspace": True}
-    read: Any = partial(pd.read_csv, sep=delimiter, names=range(width), **options)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    first = 1
     try:
-        frame = read(io.StringIO(marked))
-    except pd.errors.ParserError:  # A quote is still open at the end of the file.
-        frame = read(io.StringIO(f'{marked}"{end}'))
-    for cells in frame.to_numpy().tolist():
-        number, last = last + 1, last + 1 + "".join(cells).count("\n")
-        cells = takewhile(END.__ne__, cells)
-        yield number, last, [_plain(cell.replace(end, "")) for cell in cells]
+        for cells in reader:
+            yield first, reader.line_num, list(map(_plain, cells))
+            first = reader.line_num + 1
+    except csv.Error as error:
+        raise ResultsError(f"{path}, line {first} is no CSV ({error}). Give a CSV file.") from error
 
 
 def _plain(cell: str) -> str:

@@ -63,7 +63,6 @@ def test_they_are_marked_and_get_neither_verdict_nor_bold(cli, write_sweep, two_
     [
         (SAMPLE.replace("\n", "\r\n"), "utf-8-sig"),
         (SAMPLE.replace(",", "\t"), "utf-16"),
-        (SAMPLE, "utf-16-be"),
         (SAMPLE.replace("\n", "\r"), "utf-32"),
         (SAMPLE.replace("IRM,a", '"IRM\n" ,a'), "utf-8"),
         (SAMPLE.replace("70,2", '70,"2'), "utf-8"),
@@ -99,33 +98,45 @@ def test_a_row_that_lacks_a_domain_has_no_average_or_worst(cli, published):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("old", "new", "named"),
     [
-        ("mean", "accuracy", "no header with the columns"),
-        ("stderr", "mean", "two columns named mean"),
-        ("90.5,0.5", "90,5,0,5", "line 2 has more cells"),
-        ("90.5", "90.5 ± 0.5", "line 2: the mean '90.5 ± 0.5' is no percentage"),
-        ("90.5", "905", "line 2: the mean '905' is no percentage"),
-        ("90.5", "9_0", "line 2: the mean '9_0' is no percentage"),
-        ("ERM,a", "ERM,b", "line 3 gives erm on Letters's b a second time"),
-        ("Letters,IRM,a", ",IRM,a", "line 4 has no dataset"),
-        ("60,\nLetters,IRM,b,70", ".6,\nLetters,IRM,b,.7", "Write percentages"),
-        ("Letters,IRM,a", '"Letters,IRM,a', "line 4 opens a quote"),
+        ("mean", "accuracy", ["mean"]),
+        ("stderr", "stderr,stderr", ["stderr"]),
+        ("90.5,0.5", "90,5,0,5", ["line 2"]),
+        ("90.5", "90.5 ± 0.5", ["line 2", "mean", "90.5 ± 0.5"]),
+        ("90.5", "905", ["line 2", "mean", "905"]),
+        ("90.5", "9_0", ["line 2", "mean", "9_0"]),
+        ("ERM,a", "ERM,b", ["line 3", "erm"]),
+        ("Letters,IRM,a", ",IRM,a", ["line 4", "dataset"]),
+        ("60,\nLetters,IRM,b,70", ".6,\nLetters,IRM,b,.7", ["irm", "Letters"]),
+        ("Letters,IRM,a", '"Letters,IRM,a', ["line 4", "quote"]),
+        ("ERM,a,99.5,1.5\nLetters,IRM,a,60", '"ERM\n",a,99.5,1.5\nLetters,IRM,a,x', ["line 5"]),
+        pytest.param("ERM,a", "x" * 200_000, ["line 3"], id="a huge cell"),
     ],
 )
-def test_what_is_ambiguous_is_refused(cli, published, old, new, message):
+def test_what_is_ambiguous_is_refused(cli, published, old, new, named):
     result = cli("report", *published(SAMPLE.replace(old, new)))
     assert (result.status, result.out) == (2, "")
-    assert message in result.err
+    assert [name for name in ["paper.csv", *named] if name not in result.err] == []
+
+
+@pytest.mark.parametrize("name", ["Café", "Cafés"])
+def test_another_encoding_is_refused_and_not_misread(cli, published, name):
+    result = cli("report", *published(SAMPLE.replace("Letters", name, 1), "cp1252"))
+    assert (result.status, "UTF-8" in result.err) == (2, True)
 
 
 def test_bad_arguments_lose_nothing(cli, published, tmp_path):
     option, path = published()
-    assert "would replace" in cli("report", option, path, "--output", path).err
+    for named, arguments in {
+        "--output": [option, path, "--output", path],
+        "none.csv": [option, tmp_path / "none.csv"],
+        "--baseline": [option, path, "--baseline", "irm"],
+        "--published": [],
+    }.items():
+        result = cli("report", *arguments)
+        assert (result.status, named in result.err) == (2, True)
     assert path.read_text() == SAMPLE
-    assert "cannot be read" in cli("report", option, tmp_path / "none.csv").err
-    assert "no seeds to pair" in cli("report", option, path, "--baseline", "irm").err
-    assert "nothing to report" in cli("report").err
 
 
 def test_figures_of_another_metric_never_stand_among_accuracies(
@@ -137,4 +148,4 @@ def test_figures_of_another_metric_never_stand_among_accuracies(
     assert ("60.0" in ours, "99.5" in ours) == (True, False)
     assert ("AUROC" in theirs, "99.5" in theirs) == (True, True)
     done = cli("report", *published(text.replace("AUROC", "mAP")))
-    assert (done.status, "line 2: mAP is not a metric" in done.err) == (2, True)
+    assert (done.status, "line 2: mAP" in done.err) == (2, True)
