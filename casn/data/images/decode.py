@@ -39,7 +39,7 @@ _earlier_limits: list[int | None] = []
 
 class DamagedImageError(InputError):
     def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(path, cause)  # So that it survives the way back from a worker.
+        self.args = path, cause  # So that it survives the way back from a worker.
         self.path, self.cause = path, cause
 
     def __str__(self) -> str:
