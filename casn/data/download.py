@@ -1,20 +1,17 @@
 """`casn data download`: the public data sets, put in place whole or not at all."""
 
-import hashlib
 import logging
 import os
 import re
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import pooch  # type: ignore[import-untyped]
 import requests
 
 from casn.data.builtin.mnist import default_folder
@@ -29,39 +26,20 @@ from casn.data.tables.reader import read_names
 from casn.errors import InputError, first_line, suggest
 from casn.files import PARTIAL_SUFFIX
 
-
-@dataclass(frozen=True)
-class PublishedFile:
-    name: str
-    size: int
-    algorithm: str
-    checksum: str
-
-    def is_at(self, path: Path) -> bool:
-        if not path.is_file() or path.stat().st_size != self.size:
-            return False
-        digest = hashlib.new(self.algorithm, path.read_bytes(), usedforsecurity=False)
-        return digest.hexdigest() == self.checksum
-
-
 PACS_HOME = (
     "https://huggingface.co/datasets/flwrlabs/pacs/resolve/"
     "394113073258ead631f617d2e13bb377c0715c4b/data"
 )
-PACS_FILE = PublishedFile(
-    "train-00000-of-00001.parquet",
-    191_395_900,
-    "sha256",
-    "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5",
-)
+PACS_FILE = "train-00000-of-00001.parquet"
+PACS_CHECKSUM = "sha256:4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"
 PACS_SIZES = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
 MNIST_HOME = "https://ossci-datasets.s3.amazonaws.com/mnist"
-MNIST_FILES = (
-    PublishedFile("train-images-idx3-ubyte.gz", 9912422, "md5", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-    PublishedFile("train-labels-idx1-ubyte.gz", 28881, "md5", "d53e105ee54ea40749a09fcbcd1e9432"),
-    PublishedFile("t10k-images-idx3-ubyte.gz", 1648877, "md5", "9fb629c4189551a2d022fa330f9573f3"),
-    PublishedFile("t10k-labels-idx1-ubyte.gz", 4542, "md5", "ec29112dd5afa0611ce80d1b7f02629c"),
-)
+MNIST_CHECKSUMS = {
+    "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+}
 """The address and the checksums are those that torchvision uses."""
 VLCS_ADVICE = (
     "We know no public copy of VLCS that can be fetched and verified. Get it as DomainBed "
@@ -94,12 +72,9 @@ def download_dataset(name: str, to: Path | None, mirror: str | None) -> Path:
 
 
 def _download_mnist(folder: Path, mirror: str | None) -> None:
-    missing = [file for file in MNIST_FILES if not file.is_at(folder / file.name)]
-    if not missing:
-        log.info("%s already holds MNIST.", folder)
-    for file in missing:
-        with _scratch(folder) as scratch:
-            _fetch(file, MNIST_HOME, mirror, scratch).replace(folder / file.name)
+    for name, checksum in MNIST_CHECKSUMS.items():
+        _fetch(name, checksum, MNIST_HOME, mirror, folder)
+    log.info("%s holds MNIST.", folder)
 
 
 def _download_pacs(folder: Path, mirror: str | None) -> None:
@@ -115,56 +90,42 @@ def _download_pacs(folder: Path, mirror: str | None) -> None:
         log.info("%s already holds PACS.", folder)
         return
     target = folder.resolve()
-    with _scratch(target.parent) as scratch:
-        table = _fetch(PACS_FILE, PACS_HOME, mirror, scratch)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # On the target's disk, so that one rename puts the result in place.
+    with TemporaryDirectory(PARTIAL_SUFFIX, ".", target.parent) as scratch:
+        _fetch(PACS_FILE, PACS_CHECKSUM, PACS_HOME, mirror, Path(scratch))
         log.info("Unpacking it to %s.", folder)
-        _unpack(table, scratch / "images")
-        (scratch / "images").replace(target)
+        _unpack(Path(scratch, PACS_FILE), Path(scratch, "images"))
+        Path(scratch, "images").replace(target)
 
 
-@contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
-    """On the target's disk, so that one rename puts the result in place."""
-    parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(PARTIAL_SUFFIX, ".", parent) as scratch:
-        yield Path(scratch)
-
-
-def _fetch(file: PublishedFile, home: str, mirror: str | None, scratch: Path) -> Path:
-    """Into `scratch`, which the caller removes, so that no failure leaves half a file."""
-    source, path = mirror or home, scratch / file.name
-    log.info("Fetching %s (%s bytes).", file.name, f"{file.size:,}")
-    if fault := _transfer(file, source, path):
+def _fetch(name: str, checksum: str, home: str, mirror: str | None, folder: Path) -> None:
+    """Unless the folder has a good copy. A fault of our own disk stays an OSError."""
+    source = mirror or home
+    pooch.get_logger().setLevel(logging.WARNING)  # It would name our temporary folder.
+    try:
+        pooch.retrieve(f"{source.rstrip('/')}/{name}", checksum, name, folder, downloader=_transfer)
+    except (requests.RequestException, ValueError) as error:
         raise InputError(
-            f"{file.name} could not be fetched from {source} ({fault}). Try again, or set "
-            f"https_proxy if you are behind a proxy. Or fetch {home}/{file.name} on "
+            f"{name} could not be fetched from {source} ({_first_cause(error)}). Try again, or set "
+            f"https_proxy if you are behind a proxy. Or fetch {home}/{name} on "
             "another machine, and give the folder that holds it with --mirror."
-        )
-    return path
+        ) from error
 
 
-def _transfer(file: PublishedFile, source: str, path: Path) -> str | None:
-    """The source's fault, if there is one. A fault of our disk is raised."""
+def _transfer(source: str, path: str, _: object) -> None:
+    """A downloader for pooch, which has none for a folder."""
+    log.info("Fetching %s.", Path(source).name)
+    Path(path).unlink()  # pooch made it private, but a data folder may be shared.
     if source.lower().startswith(("http://", "https://")):
-        import pooch  # type: ignore[import-untyped]
-
         download = pooch.HTTPDownloader(sys.stderr.isatty(), chunk_size=1 << 16, timeout=30)
-        try:
-            download(f"{source.rstrip('/')}/{file.name}", path, None)
-        except requests.RequestException as error:
-            response = error.response
-            return _first_cause(error) if response is None else f"HTTP {response.status_code}"
-        except ValueError as error:  # The address is malformed.
-            return first_line(error)
-    else:
-        address = source.lower().startswith("file://")
-        folder = Path(url2pathname(urlsplit(source).path) if address else source).expanduser()
-        if not folder.is_dir():
-            raise InputError(f"--mirror {source} is neither a folder nor an http or https address.")
-        if not os.access(folder / file.name, os.R_OK):
-            return "it has no such file that can be read"
-        shutil.copyfile(folder / file.name, path)
-    return None if file.is_at(path) else f"its {file.algorithm} checksum is not {file.checksum}"
+        download(source, path, None)
+        return
+    address = source.lower().startswith("file://")
+    file = Path(url2pathname(urlsplit(source).path) if address else source).expanduser()
+    if not os.access(file, os.R_OK):
+        raise ValueError("it is no http address, nor a folder where that file can be read")
+    shutil.copyfile(file, path)
 
 
 def _first_cause(error: BaseException) -> str:

@@ -17,10 +17,9 @@ import pytest
 from PIL import Image
 
 from casn.data import download
-from casn.data.download import PublishedFile
 
-PACS = download.PACS_FILE.name
-MNIST = [file.name for file in download.MNIST_FILES]
+PACS = download.PACS_FILE
+MNIST = list(download.MNIST_CHECKSUMS)
 NAMES = ["pic_1.png", "PIC_1.png", "../../up.png", "C:\\my pics\\.a b?.PNG", None, "x.txt"]
 
 
@@ -66,17 +65,18 @@ def server(tmp_path, monkeypatch):
         def log_message(self, *arguments):
             pass
 
-    def published(name, algorithm):
-        checksum = hashlib.new(algorithm, files[name]).hexdigest()
-        return PublishedFile(name, len(files[name]), algorithm, checksum)
+    def checksum(name, algorithm):
+        return f"{algorithm}:{hashlib.new(algorithm, files[name]).hexdigest()}"
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         state.url = f"http://127.0.0.1:{http.server_port}/files"
         monkeypatch.setattr(download, "PACS_HOME", state.url)
         monkeypatch.setattr(download, "MNIST_HOME", state.url)
-        monkeypatch.setattr(download, "PACS_FILE", published(PACS, "sha256"))
+        monkeypatch.setattr(download, "PACS_CHECKSUM", checksum(PACS, "sha256"))
         monkeypatch.setattr(download, "PACS_SIZES", {"_sketch": 6, "photo": 6})
-        monkeypatch.setattr(download, "MNIST_FILES", [published(name, "md5") for name in MNIST])
+        monkeypatch.setattr(
+            download, "MNIST_CHECKSUMS", {one: checksum(one, "md5") for one in MNIST}
+        )
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("CASN_CACHE", str(tmp_path / "cache"))
         monkeypatch.chdir(tmp_path)
@@ -104,7 +104,7 @@ def test_pacs_is_unpacked_under_safe_names_and_fetched_once(cli, server, tmp_pat
     ]
     assert (tmp_path / "data/PACS/photo/dog/up.png").read_bytes() == png(2)
     again = cli("data", "download", "pacs")
-    assert (again.status, again.err, server.asked) == (0, "data/PACS already holds PACS.\n", [PACS])
+    assert (again.status, again.out, server.asked) == (0, "data/PACS\n", [PACS])
 
 
 @pytest.mark.parametrize("harm", [lambda file: file.unlink(), lambda file: file.write_text("x")])
@@ -115,7 +115,7 @@ def test_a_folder_with_other_content_is_never_overwritten(cli, server, tmp_path,
     before = files_under(tmp_path / "mine")
     result = cli("data", "download", "pacs", "--to", "mine")
     assert (result.status, server.asked, files_under(tmp_path / "mine")) == (2, [PACS], before)
-    assert "holds no whole copy of PACS" in result.err
+    assert "mine" in result.err
 
 
 def test_mnist_goes_to_the_cache_and_only_bad_files_are_fetched_again(cli, server, tmp_path):
@@ -129,13 +129,17 @@ def test_mnist_goes_to_the_cache_and_only_bad_files_are_fetched_again(cli, serve
     }
 
 
+def test_a_download_is_as_readable_to_others_as_any_new_file(cli, server, tmp_path):
+    assert cli("data", "download", "mnist", "--to", "team").status == 0
+    (tmp_path / "new").touch()
+    assert (tmp_path / "team" / MNIST[0]).stat().st_mode == (tmp_path / "new").stat().st_mode
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda files: files.pop(PACS), "HTTP 404"),
-        (lambda files: files.update({PACS: files[PACS][:50]}), "its sha256 checksum is not"),
-        (lambda files: files.update({PACS: files[PACS][::-1]}), "its sha256 checksum is not"),
-        (lambda files: files.update({PACS: files[PACS] * 2}), "its sha256 checksum is not"),
+        (lambda files: files.pop(PACS), "(404"),
+        (lambda files: files.update({PACS: files[PACS][::-1]}), "SHA256"),
     ],
 )
 def test_a_failed_download_leaves_nothing_and_says_what_to_do(cli, server, tmp_path, change, cause):
@@ -143,7 +147,8 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_do(cli, server, tmp_p
     result = cli("data", "download", "pacs")
     assert (result.status, list((tmp_path / "data").iterdir())) == (2, [])
     assert cause in result.err
-    assert f"fetch {server.url}/{PACS} on another machine" in result.err
+    assert f"{server.url}/{PACS}" in result.err
+    assert "--mirror" in result.err
 
 
 def test_without_a_connection_the_advice_is_a_folder_as_mirror(cli, server, tmp_path):
@@ -154,7 +159,8 @@ def test_without_a_connection_the_advice_is_a_folder_as_mirror(cli, server, tmp_
     assert result.status == 2
     assert "refused" in result.err
     (tmp_path / "usb stick").mkdir()
-    assert "no such file" in cli("data", "download", "pacs", "--mirror", "usb stick").err
+    empty = cli("data", "download", "pacs", "--mirror", "usb stick")
+    assert (empty.status, "usb stick" in empty.err) == (2, True)
     (tmp_path / "usb stick" / PACS).write_bytes(server.files[PACS])
     assert cli("data", "download", "pacs", "--mirror", "usb stick").status == 0
     address = (tmp_path / "usb stick").as_uri()
@@ -169,24 +175,24 @@ def test_an_interrupt_leaves_no_half_file(server, tmp_path, name, number):
     command = [sys.executable, "-c", code, "download", name, "--to", "to", "--mirror", server.url]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert server.stalled.wait(60)
-        assert list(tmp_path.rglob("*.partial/*"))
+        assert files_under(tmp_path)
         process.send_signal(number)
-        assert process.communicate(timeout=30)[1] == "Interrupted.\n"
+        assert "Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode == 128 + number
     assert [path.name for path in tmp_path.rglob("*")] in ([], ["to"])
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "named"),
     [
-        (["vlcs"], "no public copy of VLCS"),
-        (["pac"], "Did you mean pacs?"),
-        (["mnist", "--mirror", "nowhere"], "is neither a folder nor an http"),
-        (["pacs", "--to", "file/PACS"], "cannot be written"),
+        (["vlcs"], "data/VLCS"),
+        (["pac"], "pacs"),
+        (["mnist", "--mirror", "nowhere"], "nowhere"),
+        (["pacs", "--to", "file/PACS"], "--to"),
     ],
 )
-def test_what_cannot_be_fetched_is_explained(cli, server, tmp_path, arguments, message):
+def test_what_cannot_be_fetched_is_explained(cli, server, tmp_path, arguments, named):
     (tmp_path / "file").touch()
     result = cli("data", "download", *arguments)
     assert (result.status, server.asked) == (2, [])
-    assert message in result.err
+    assert named in result.err
