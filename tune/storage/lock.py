@@ -2,7 +2,9 @@
 
 On one machine, flock settles it at once. Network file systems may not share or release such locks,
 so the writer also keeps changing a file, which other hosts watch. No clocks are compared.
-A library's lease would not notice a writer of an earlier release, nor be noticed by it.
+
+filelock's lease would need hand work. It replaces a dead writer only by exchanging two names in one
+step, which NFS cannot do, and never replaces one that was killed before it had filled its file.
 """
 
 import contextlib
