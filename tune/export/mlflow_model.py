@@ -1,14 +1,9 @@
-"""A checkpoint as an MLflow pyfunc model, which takes raw rows, images or texts.
-
-The folder is written in MLflow's documented format. `mlflow.pyfunc.save_model` would copy the
-checkpoint, and swap the process's tracer while it runs.
-"""
+"""A checkpoint as an MLflow pyfunc model, which takes raw rows, images or texts."""
 
 import contextlib
 import functools
 import io
-import platform
-import shutil
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from importlib import metadata
@@ -18,18 +13,16 @@ from typing import Any
 import mlflow.pyfunc
 import numpy as np
 import safetensors
-import yaml
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
 
 from casn._shadowing import ROOT
 from casn._version import __version__
 from casn.data.tables.columns import pattern_fields
-from casn.files import new_output
+from casn.files import new_output, write_atomically
 from casn.inference.signature import Signature
 from casn.training.checkpoint import read_header
 
-DATA = "model.safetensors"
 LOADER = "casn_pyfunc"
 LOADER_SOURCE = '''"""Loads a CaSN model, with the copy of the package beside this file unless one is installed."""
 
@@ -68,33 +61,32 @@ def save_model(
     `link` saves disk space, and is for a checkpoint that nobody will write over.
     """
     header = read_header(checkpoint)
-    model = Model(
-        signature=ModelSignature(_inputs(checkpoint, header), _outputs(header)),
-        metadata={key: header.get(key) for key in ("row", "classes", "train_domains")}
-        | {"casn_version": __version__},
-    )
+    libraries = LIBRARIES + (BACKBONE_LIBRARIES if header.get("backbone") else ())
     config = {"algorithm": algorithm, "backbone": backbone, "device": "auto", "precision": "auto"}
-    mlflow.pyfunc.add_to_model(
-        model,
-        LOADER,
-        data=DATA,
-        code="code",
-        conda_env="conda.yaml",
-        python_env="python_env.yaml",
-        model_config=config,
-    )
     code = {**(files or {}), f"{LOADER}.py": LOADER_SOURCE.encode(), "casn.zip": _package()}
-    contents = {f"code/{name}": content for name, content in code.items()} | _environment(header)
-    with new_output(output, folder=True) as folder:
-        for name, content in contents.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+    with new_output(output, folder=True) as folder, tempfile.TemporaryDirectory() as scratch:
+        for name, content in code.items():
+            write_atomically(Path(scratch, name), content, durable=False)
+        mlflow.pyfunc.save_model(
+            folder,
+            LOADER,
+            data_path=checkpoint,
+            code_paths=list(Path(scratch).iterdir()),
+            # As `signature`, it would bring a warning that there is no example of the user's data.
+            mlflow_model=Model(
+                signature=ModelSignature(_inputs(checkpoint, header), _outputs(header))
+            ),
+            metadata={key: header.get(key) for key in ("row", "classes", "train_domains")}
+            | {"casn_version": __version__},
+            model_config=config,
+            # PyPI has no local versions, such as +cpu.
+            pip_requirements=[f"{x}=={metadata.version(x).partition('+')[0]}" for x in libraries],
+            uv_project_path=scratch,  # Else the working folder's uv.lock would replace those.
+        )
         if link:
             with contextlib.suppress(OSError):  # Another disk, or one without links.
-                (folder / DATA).hardlink_to(checkpoint.resolve())
-        if not (folder / DATA).exists():
-            shutil.copyfile(checkpoint, folder / DATA)
-        model.save(str(folder / "MLmodel"))
+                (folder / "link").hardlink_to(checkpoint.resolve())
+                (folder / "link").replace(folder / "data" / checkpoint.name)
 
 
 def _inputs(checkpoint: Path, header: Mapping[str, Any]) -> Schema:
@@ -131,29 +123,3 @@ def _package() -> bytes:
         for file in sorted((ROOT / "casn").rglob("*.py")):
             archive.write(file, file.relative_to(ROOT))
     return content.getvalue()
-
-
-@functools.cache
-def _pinned(library: str) -> str:
-    # PyPI has no local versions, such as +cpu.
-    return f"{library}=={metadata.version(library).partition('+')[0]}"
-
-
-def _environment(header: Mapping[str, Any]) -> dict[str, bytes]:
-    pinned = list(map(_pinned, LIBRARIES + (BACKBONE_LIBRARIES if header.get("backbone") else ())))
-    python = platform.python_version()
-    conda = {
-        "name": "casn-model",
-        "channels": ["conda-forge"],
-        "dependencies": [f"python={python}", "pip", {"pip": pinned}],
-    }
-    virtualenv = {
-        "python": python,
-        "build_dependencies": ["pip", "setuptools", "wheel"],
-        "dependencies": ["-r requirements.txt"],
-    }
-    return {
-        "requirements.txt": "".join(f"{line}\n" for line in pinned).encode(),
-        "conda.yaml": yaml.safe_dump(conda).encode(),
-        "python_env.yaml": yaml.safe_dump(virtualenv).encode(),
-    }

@@ -27,6 +27,11 @@ def served(tmp_path, monkeypatch):
     return load
 
 
+def weights(folder):
+    (file,) = folder.rglob("*.safetensors")
+    return file
+
+
 def test_it_scores_a_raw_table_as_pandas_reads_it(ward, served):
     raw, model = pd.read_csv(ward.file), served(ward.checkpoint)
     expected = casn.load_model(ward.checkpoint).predict(ward.file, probabilities=True)
@@ -55,10 +60,10 @@ def test_the_checkpoint_is_linked_or_else_copied(ward, tmp_path, monkeypatch):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
 
     save_model(ward.checkpoint, tmp_path / "linked", link=True)
-    assert (tmp_path / "linked/model.safetensors").samefile(ward.checkpoint)
+    assert weights(tmp_path / "linked").samefile(ward.checkpoint)
     monkeypatch.setattr(Path, "hardlink_to", across_disks)
     save_model(ward.checkpoint, tmp_path / "copied", link=True)
-    assert (tmp_path / "copied/model.safetensors").read_bytes() == ward.checkpoint.read_bytes()
+    assert weights(tmp_path / "copied").read_bytes() == ward.checkpoint.read_bytes()
 
 
 def test_an_export_outlasts_a_write_over_its_checkpoint(cli, ward, tmp_path):
@@ -66,7 +71,15 @@ def test_an_export_outlasts_a_write_over_its_checkpoint(cli, ward, tmp_path):
     (file := tmp_path / "mine.safetensors").write_bytes(original)
     assert cli("export", file, "--to", "mlflow", "--output", tmp_path / "model").status == 0
     file.write_bytes(b"another model")
-    assert (tmp_path / "model/model.safetensors").read_bytes() == original
+    assert weights(tmp_path / "model").read_bytes() == original
+
+
+def test_the_working_folder_s_project_stays_out(ward, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("uv.lock", "pyproject.toml"):
+        Path(name).touch()
+    save_model(ward.checkpoint, tmp_path / "model")
+    assert not [*Path("model").glob("*.lock"), *Path("model").glob("*.toml")]
 
 
 def test_only_an_empty_folder_is_replaced(ward, tmp_path):
