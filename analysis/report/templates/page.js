@@ -72,6 +72,19 @@ for (const grid of document.querySelectorAll(".grid")) {
   scrolling.observe(table.parentElement);
 }
 
+// MLflow shows the page in a sandboxed frame, where no link can be followed, not even one to a section.
+if (window !== top) {
+  document.body.classList.add("framed");
+  for (const link of [...document.links]) {
+    if (link.getAttribute("href").startsWith("#")) {
+      link.addEventListener("click", (event) => {
+        event.preventDefault();
+        document.querySelector(link.hash).scrollIntoView();
+      });
+    } else link.removeAttribute("href");
+  }
+}
+
 for (const port of document.querySelectorAll("input[data-host]")) {
   const links = [...document.links].filter((link) =>
     link.getAttribute("href").startsWith(`${port.dataset.host}:${port.defaultValue}/`));
