@@ -8,6 +8,7 @@ PRIVACY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the working folder.
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # Its server would fetch language models' prices from GitHub.
 }
 """The libraries read some of these as they are imported, so import them under these too."""
 

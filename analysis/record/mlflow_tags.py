@@ -10,11 +10,10 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-SWEEP, TRIAL = "casn.sweep", "casn.trial"
+SWEEP, TRIAL, IS_SUMMARY = "casn.sweep", "casn.trial", "casn.summary"
+STARTED = "casn.started"
+"""The last tag of a trial's result, so a run has it only once its trial has ended."""
 # The UI hides the tags that begin with `mlflow.`, and these are not for people.
-LIVE = "mlflow.casn.live"
-"""The key of a trial whose run began while it ran. TRIAL is set only when it ends, because the
-first release refuses an experiment in which a run has that tag and no packed trial."""
 PACKED_TRIAL = "mlflow.casn.trial"
 """On a run: its trial, with the bound terms as its only metrics."""
 PACKED_SWEEP = "mlflow.casn.sweep."

@@ -16,10 +16,18 @@ from analysis.env import PRIVACY, defaulted
 from analysis.errors import ResultsError
 from analysis.record import mlflow_uris as uris
 from analysis.record.links import Links
-from analysis.record.mlflow_tags import LIVE, PACKED_SWEEP, PACKED_TRIAL, SWEEP, TRIAL, unpack
+from analysis.record.mlflow_tags import (
+    IS_SUMMARY,
+    PACKED_SWEEP,
+    PACKED_TRIAL,
+    STARTED,
+    SWEEP,
+    TRIAL,
+    unpack,
+)
 from analysis.record.mlflow_upgrade import upgraded_copy
 from analysis.record.reader import read_manifest
-from analysis.record.schema import FORMAT, Trial, from_stored, manifest_from_stored
+from analysis.record.schema import FORMAT, Trial, manifest_from_stored, trial_from_stored
 from analysis.record.sweep import Record
 
 if TYPE_CHECKING:
@@ -53,10 +61,11 @@ def read_tracked(uri: str, wanted: str | None, bounds: bool, guess: bool = False
             from mlflow.entities import ViewType
 
             with defaulted({"MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}):  # Does anything answer?
-                experiments = list(_pages(client.search_experiments, view_type=ViewType.ALL))
+                experiments = list(all_pages(client.search_experiments, ViewType.ALL, PAGE))
             experiment, sweep_id = _choose(experiments, wanted, where, guess)
-            runs = _pages(
+            runs = all_pages(
                 client.search_runs,
+                max_results=PAGE,
                 experiment_ids=[experiment.experiment_id],
                 filter_string=f"tags.`{SWEEP}` = '{sweep_id}'" if sweep_id else "",
                 # Pages are offsets: a running sweep's new runs may repeat others, but hide none.
@@ -150,10 +159,11 @@ def _read_only(uri: str) -> Iterator[str]:
         event.remove(Engine, "before_cursor_execute", refuse_writes)
 
 
-def _pages(search: Callable[..., Any], **query: Any) -> Iterator[Any]:
-    yield from (page := search(max_results=PAGE, **query))
+def all_pages(search: Callable[..., Any], *given: Any, **named: Any) -> Iterator[Any]:
+    """What one of MLflow's searches finds. A new entry can shift another onto a second page."""
+    yield from (page := search(*given, **named))
     while page.token:
-        yield from (page := search(max_results=PAGE, page_token=page.token, **query))
+        yield from (page := search(*given, **named, page_token=page.token))
 
 
 def _choose(
@@ -193,14 +203,14 @@ def _gather(runs: Iterable["Run"], bounds: bool) -> dict[str, _Sweep]:
     sweeps: dict[str, _Sweep] = defaultdict(_Sweep)
     for run in runs:
         tags = run.data.tags
-        if SWEEP not in tags or (LIVE in tags and TRIAL not in tags):
+        if SWEEP not in tags or not (IS_SUMMARY in tags or (TRIAL in tags and STARTED in tags)):
             continue
         sweep, key = sweeps[tags[SWEEP]], tags.get(TRIAL, "summary")
         if key in sweep.runs:  # A page repeats it, or two copies of a folder wrote at once.
             continue
         sweep.runs[key] = run.info.run_id
         if stored := unpack(PACKED_TRIAL, tags):
-            sweep.trials.append(from_stored(Trial, stored if bounds else stored | {"metrics": {}}))
+            sweep.trials.append(trial_from_stored(stored if bounds else stored | {"metrics": {}}))
         elif TRIAL in tags:
             sweep.unreadable += 1
     return sweeps

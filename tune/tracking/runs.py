@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from analysis.record.metrics import METRICS
-from analysis.record.mlflow_tags import PACKED_TRIAL, TRIAL, pack
-from analysis.record.schema import MANY_DOMAINS, Manifest, Trial
+from analysis.record.mlflow_tags import LENGTH, PACKED_TRIAL, STARTED, TRIAL, pack
+from analysis.record.schema import MANY_DOMAINS, Cell, Manifest, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.selection.rules import Rule, SelectedTrial, held_out_score, own_rule
@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from mlflow.entities import DatasetInput
 
 NAME, NOTE = "mlflow.runName", "mlflow.note.content"
-STARTED, SELECTED, STATUS, ERROR = "casn.started", "casn.selected", "casn.status", "casn.error"
+GIVEN_NOTE = "mlflow.casn.note"
+"""The description that we last gave a summary or an experiment, which tells it from a user's."""
+INDEX, SELECTED, STATUS, ERROR = "casn.index", "casn.selected", "casn.status", "casn.error"
 REFUSED_IN_NAMES = re.compile(r"[^/\w.\- :]|(?<![^/])(/|\.+(?![^/]))|^\.\.|/$")
 """Characters, and what would make a name an irregular path."""
 LONGEST_NAME = 250
 """SQLite takes longer ones, and PostgreSQL does not."""
+Tags = Mapping[str, str | None]
+"""None is for one to remove."""
 
 
 class Point(NamedTuple):
@@ -39,17 +43,18 @@ class RunState:
     """What tells whether a trial's run is up to date, without reading the trial's file."""
 
     key: str
+    cell: Cell
     started: float
     labels: dict[str, str | None]
-    """The tags that can change while the trial's result stays. None is for one to remove."""
+    """The tags that can change while the trial's result stays."""
     scores: dict[str, float]
     """Its selected step and the scores there, under the rule that it ran with."""
 
 
 def run_state(record: Record, trial: Trial, selected: bool) -> RunState:
     pick = Rule(trial.selection, record).pick(trial) if trial.role == "main" else None
-    winner = {SELECTED: "true" if selected else None}
-    return RunState(trial.key, trial.started, labels(trial) | winner, _scores(pick) if pick else {})
+    tags = labels(trial) | {SELECTED: "true" if selected else None}
+    return RunState(trial.key, trial.cell, trial.started, tags, _scores(pick) if pick else {})
 
 
 def run_states(record: Record, best: BestTrials) -> list[RunState]:
@@ -65,24 +70,28 @@ def _scores(pick: SelectedTrial) -> dict[str, float]:
 
 
 def labels(trial: Trial) -> dict[str, str | None]:
-    # MLflow has one status for both, and its list of runs shows no tags at first.
-    name = f"{trial.name} ({trial.status})" if trial.error else trial.name
-    return {NAME: shortened(name), "casn.index": str(trial.index), "casn.role": trial.role}
+    return {TRIAL: trial.key, INDEX: str(trial.index), "casn.role": trial.role}
 
 
 def result_tags(trial: Trial) -> dict[str, str | None]:
-    """In the order of writing: a reader takes a run with TRIAL to have the packed trial."""
+    """In the order of writing: a reader takes a run with STARTED to have the packed trial."""
     bounds = {name: series for name, series in trial.metrics.items() if "bound/" in name}
-    error = trial.error and trial.error.replace("\0", " ")  # PostgreSQL stores no NUL.
     return {
         STATUS: trial.status,
         "casn.selection": trial.selection,
-        ERROR: error,
-        **({NOTE: f"{trial.status}: {error}"} if error else {}),
+        ERROR: trial.error and trial.error[:LENGTH].replace("\0", " "),  # PostgreSQL stores no NUL.
         **pack(PACKED_TRIAL, vars(trial) | {"metrics": bounds}),
         STARTED: repr(trial.started),
-        TRIAL: trial.key,
     }
+
+
+def captions(cell: Cell, tags: Tags) -> dict[str, str | None]:
+    """The name and the description that we give a run with these tags. Any others are a user's."""
+    name, status, error = f"{cell}/trial{tags.get(INDEX)}", tags.get(STATUS), tags.get(ERROR)
+    if not error:
+        return {NAME: shortened(name), NOTE: None}
+    # MLflow has one status for failed and diverged, and its list of runs shows no tags at first.
+    return {NAME: shortened(f"{name} ({status})"), NOTE: f"{status}: {error}"}
 
 
 def parameters(trial: Trial) -> dict[str, str]:
@@ -120,9 +129,12 @@ def curves(trial: Trial) -> Iterator[Point]:
                 yield Point(name, value, milliseconds(when), step)
 
 
-def points(trial: Trial, state: RunState) -> Iterator[Point]:
-    yield from curves(trial)
-    # MLflow's tables show a metric's last value, which is not the one that selection uses.
+def points(trial: Trial, state: RunState) -> list[Point]:
+    return [*curves(trial), *selected_points(trial, state)]
+
+
+def selected_points(trial: Trial, state: RunState) -> Iterator[Point]:
+    """MLflow's tables show a metric's last value, which is not the one that selection uses."""
     for name, score in state.scores.items():
         when, step = milliseconds(trial.times[-1]), int(state.scores["step"])
         yield Point(f"selected/{name}", score, when, step)

@@ -65,6 +65,7 @@ def _sync(folder: Path, uri: str | None, port: int) -> None:
 def _run(folder: Path, uri: str | None, listener: socket.socket) -> None:
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
+    sweep = read_manifest(folder).id
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", HOST, "--port", str(port)]
     environment = {
@@ -85,6 +86,8 @@ def _run(folder: Path, uri: str | None, listener: socket.socket) -> None:
                 address = _landing(folder, f"http://{HOST}:{listener.getsockname()[1]}")
                 # With a saved view in the address, MLflow would keep none of the user's changes.
                 address = f"{address.partition('?')[0]}?{WORKFLOW}"
+                # A tab that shows another sweep loads the page again only if more than # differs.
+                address = address.replace("#", f"?sweep={sweep[:8]}#")
                 with relaying(listener, f"http://{HOST}:{port}", lambda: _script(folder)):
                     print(f"The MLflow UI is at {address} until Ctrl-C.", flush=True)
                     server.wait()

@@ -2,13 +2,14 @@
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from analysis.record.links import LINKS
-from analysis.record.mlflow_tags import LENGTH
+from analysis.record.mlflow_tags import IS_SUMMARY, LENGTH
 from analysis.record.mlflow_uris import DATABASE, public_server, without_secrets
 from analysis.record.reader import read_record
 from analysis.record.schema import Manifest
@@ -20,9 +21,9 @@ from tune.storage.report import REPORT, TABLES, write_report, write_tables
 from tune.tracking.client import mlflow_session, open_client
 from tune.tracking.experiment import Experiment
 from tune.tracking.models import log_winners
-from tune.tracking.runs import NAME, NOTE, run_states, shortened
+from tune.tracking.runs import GIVEN_NOTE, NAME, NOTE, run_states, shortened
 from tune.tracking.uris import ARTIFACTS, describe_cause, describe_failure
-from tune.tracking.writer import FINISHED, SUMMARY, RunWriter
+from tune.tracking.writer import FINISHED, SUMMARY, KnownRun, RunWriter
 
 GAP = "&emsp;"
 
@@ -84,9 +85,12 @@ class MlflowSync:
         sweep, now = self.manifest.name, time.time()
         name = SUMMARY if self.experiment.name == sweep else shortened(f"{SUMMARY} of {sweep}")
         run = self.runs.known.get(SUMMARY)
-        run = run or self.runs.create(SUMMARY, {NAME: name, "casn.summary": "true"}, now)
+        run = run or self.runs.create(SUMMARY, {NAME: name, IS_SUMMARY: "true"}, now)
         self.runs.end(run, FINISHED, now)  # Before any upload, which may fail.
-        self.runs.tag(run, {NOTE: summary_note(files[0])})
+        note = summary_note(files[0].read_text(encoding="utf-8"))
+        self.runs.reword(run, NOTE, self._given_notes(run), note)
+        self.runs.tag(run, {GIVEN_NOTE: note})
+        self.experiment.lead_to(run.id)
         self.experiment.describe(len(self.runs.ended))
         for file in files:
             if self.uri:
@@ -94,6 +98,14 @@ class MlflowSync:
             else:  # The client remembers where a run's artifacts were before a move or a copy.
                 place = self.folder / ARTIFACTS / run.id / "artifacts"
                 write_atomically(place / file.name, file.read_bytes())
+
+    def _given_notes(self, run: KnownRun) -> list[str | None]:
+        """Where a stored summary does not say what we last wrote, its own table does."""
+        if NOTE in run.tags and GIVEN_NOTE not in run.tags:
+            with tempfile.TemporaryDirectory() as scratch, suppress(Exception):
+                file = self.client.download_artifacts(run.id, TABLES[0], scratch)
+                return [table := Path(file).read_text(encoding="utf-8"), summary_note(table)]
+        return [run.tags.get(GIVEN_NOTE)]
 
     def put_models(self, record: Record) -> Iterator[None]:
         """It yields after each, so that the caller can tell a long upload from a hung one."""
@@ -116,12 +128,11 @@ class MlflowSync:
         )
 
 
-def summary_note(table: Path) -> str:
+def summary_note(table: str) -> str:
     """The summary's description, which its page shows first, with no room between columns."""
-    lines = table.read_text(encoding="utf-8").splitlines()
-    text = "\n".join(map(_spaced, lines))
+    text = "\n".join(map(_spaced, table.splitlines()))
     if len(text) > LENGTH:
-        text = text[:LENGTH].rpartition("\n")[0] + f"\n\n{table.name} has the rest, and all notes."
+        text = text[:LENGTH].rpartition("\n")[0] + f"\n\n{TABLES[0]} has the rest, and all notes."
     return text
 
 

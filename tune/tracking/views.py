@@ -1,9 +1,10 @@
 """How the MLflow UI opens a sweep's experiment. By itself it shows no setting and no score."""
 
+import html
 import json
 from typing import Any
 
-from analysis.record.links import VIEW
+from analysis.record.links import VIEW, WORKFLOW
 from analysis.record.schema import Manifest
 from tune.tracking.runs import NOTE, SELECTED
 
@@ -39,15 +40,28 @@ def view_tags(manifest: Manifest) -> dict[str, str]:
     }
 
 
+def about(manifest: Manifest, experiment: str, summary: str) -> str:
+    """The experiment's description, whose first line the UI shows above the runs."""
+    address = f"#/experiments/{experiment}/runs/{summary}?{WORKFLOW}"
+    return f'<a href="{address}">The results of {html.escape(manifest.name)}</a>. {ABOUT}'
+
+
 def view_script(manifest: Manifest, experiment: str) -> str:
-    """HTML that makes Trials the browser's own view, once, so that the user's changes stay."""
-    values = [STORAGE.format(experiment), json.dumps(_trials_view(manifest))]
-    given = json.dumps(values).replace("<", "\\u003c")
+    """HTML that sets the browser up when it comes to this sweep. The user's changes then stay.
+
+    The browser keeps a view by port and experiment id, and each folder's store has the same ids.
+    """
+    settings = {
+        STORAGE.format(experiment): _trials_view(manifest),
+        "mlflow.workflowType_v1": "machine_learning",  # For the links that lack WORKFLOW.
+        "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,  # Its chat would hide the scores.
+    }
+    given = json.dumps([f"{manifest.id}/{experiment}", settings]).replace("<", "\\u003c")
     return f"""<script>{{
-      const [key, view] = {given};
-      if (localStorage.getItem("casn-" + key) !== view) {{
-        localStorage.setItem("casn-" + key, view);
-        localStorage.setItem(key, view);
+      const [sweep, settings] = {given};
+      if (localStorage.getItem("casn-sweep") !== sweep) {{
+        localStorage.setItem("casn-sweep", sweep);
+        for (const key in settings) localStorage.setItem(key, JSON.stringify(settings[key]));
       }}
     }}</script>"""
 

@@ -4,17 +4,18 @@ Ray's MLflowLoggerCallback would add a second run for each trial that a resume r
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from analysis.record.mlflow_tags import LIVE, PACKED_TRIAL, SWEEP, TRIAL, unpack
+from analysis.record.mlflow_tags import IS_SUMMARY, PACKED_TRIAL, STARTED, SWEEP, TRIAL, unpack
 from analysis.record.reader import read_trial, trial_path
-from analysis.record.schema import Manifest, Trial
+from analysis.record.schema import Cell, Manifest, Trial
+from analysis.sources.mlflow import all_pages
 from tune.storage.report import set_aside_keys
 from tune.tracking import runs
-from tune.tracking.runs import ERROR, NOTE, STARTED, STATUS, Point, RunState, milliseconds
+from tune.tracking.runs import ERROR, STATUS, Point, RunState, Tags, milliseconds
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 SUMMARY = "summary"
 RUNNING, FINISHED, FAILED, KILLED = "RUNNING", "FINISHED", "FAILED", "KILLED"
-Tags = Mapping[str, str | None]
+EARLIER_TRIAL = "mlflow.casn.live"
+"""Stored runs that never ended may have their trial's key here."""
 Held = dict[tuple[str, int], float]
 """The value of each point, by its name and step."""
 
@@ -40,7 +42,7 @@ class KnownRun:
     @property
     def whole(self) -> bool:
         """Ending a run comes last, and so marks the copy as complete."""
-        return self.status in (FINISHED, FAILED) and TRIAL in self.tags
+        return self.status in (FINISHED, FAILED) and STARTED in self.tags
 
 
 class RunWriter:
@@ -58,7 +60,7 @@ class RunWriter:
         aside = set_aside_keys(folder)
         for found in self._search():
             key = found.data.tags.get(TRIAL)
-            if key in aside and not trial_path(folder, key).exists():
+            if key in aside and STARTED in found.data.tags and not trial_path(folder, key).exists():
                 client.delete_run(found.info.run_id)
             else:
                 self._adopt(found)
@@ -66,7 +68,7 @@ class RunWriter:
     @property
     def ended(self) -> dict[str, str]:
         """The id of the run of each trial that has ended."""
-        return {key: run.id for key, run in self.known.items() if TRIAL in run.tags}
+        return {key: run.id for key, run in self.known.items() if STARTED in run.tags}
 
     def put(self, state: RunState) -> None:
         """A new run takes four calls, and one that is up to date takes none."""
@@ -97,6 +99,14 @@ class RunWriter:
                 self.client.set_tag(run.id, name, value, synchronous=True)
                 run.tags[name] = value
 
+    def reword(
+        self, run: KnownRun, name: str, ours: Collection[str | None], new: str | None
+    ) -> None:
+        """Change a name or a description, unless a user has, even while the sweep ran."""
+        run.tags = self.client.get_run(run.id).data.tags
+        if run.tags.get(name) in ours:
+            self.tag(run, {name: new})
+
     def end(self, run: KnownRun, status: str, when: float) -> None:
         self.client.set_terminated(run.id, status, milliseconds(when))
         run.status, run.points = status, None
@@ -110,33 +120,41 @@ class RunWriter:
                 return  # It has run again since, and a later state follows.
             tags = runs.result_tags(trial)
             if run and same:
-                self.tag(run, tags)
+                self._label(run, state.cell, tags)
             else:
                 # A failure has no curves of its own, so its run keeps what had arrived.
-                points, final = list(runs.points(trial, state)), trial.status != "failed"
+                points, final = runs.points(trial, state), trial.status != "failed"
                 run = self._write(trial, state.labels | tags, points, final)
                 self.end(run, FAILED if trial.error else FINISHED, trial.started + trial.seconds)
         self._name_dataset(run)
-        self.tag(run, state.labels)
+        self._label(run, state.cell, state.labels)
+
+    def _label(self, run: KnownRun, cell: Cell, tags: Tags) -> None:
+        before = runs.captions(cell, run.tags)
+        for name, text in runs.captions(cell, {**run.tags, **tags}).items():
+            if text != before[name]:
+                self.reword(run, name, [before[name]], text)
+        self.tag(run, tags)
 
     def _put_live(self, trial: Trial) -> None:
-        tags = runs.labels(trial) | {LIVE: trial.key, STATUS: None, ERROR: None}
+        tags = runs.labels(trial) | {STATUS: None, ERROR: None}
         self._name_dataset(self._write(trial, tags, list(runs.curves(trial)), final=False))
 
     def _write(self, trial: Trial, tags: Tags, points: list[Point], final: bool) -> KnownRun:
         from mlflow.entities import Metric, Param
 
-        run = self.known.get(trial.key)
+        run, edits = self.known.get(trial.key), {}
         if run and not self._can_go_on(run, trial, points, final):
+            edits = self._edits(run, trial.cell)
             self.client.delete_run(self.known.pop(trial.key).id)  # No point can be removed.
             run = None
         if run is None:
-            run = self.create(trial.key, tags, trial.started)
+            first = {**runs.captions(trial.cell, tags), **edits, **tags}
+            run = self.create(trial.key, first, trial.started)
         elif run.status != RUNNING:
             self.client.update_run(run.id, RUNNING)
             run.status = RUNNING
-        # The description of an earlier failure goes. Any other is a user's.
-        self.tag(run, {NOTE: None, **tags} if ERROR in run.tags else tags)
+        self._label(run, trial.cell, tags)
         # A trial that starts again measures the same points at new times, and MLflow would
         # store them twice.
         held, wanted = self._held(run), runs.parameters(trial)
@@ -147,15 +165,26 @@ class RunWriter:
         run.parameters = tuple(wanted)
         return run
 
+    def _edits(self, run: KnownRun, cell: Cell) -> dict[str, str]:
+        """The name, the description and the tags that a user has given it."""
+        tags = self.client.get_run(run.id).data.tags
+        ours = runs.captions(cell, tags)
+        return {
+            name: text
+            for name, text in tags.items()
+            if text != ours.get(name) and not name.startswith(("casn.", "mlflow.casn."))
+        }
+
     def _can_go_on(self, run: KnownRun, trial: Trial, points: list[Point], final: bool) -> bool:
         """Not if the trial was redone, or if a GPU gave other figures the second time."""
         if run.whole and run.tags.get(STATUS) != "failed":
             return False
         wanted, reached = _by_place(points), max(trial.steps, default=-1)
+        ours = {one.name for one in points}
         return all(
             wanted.get((name, step)) == value
             for (name, step), value in self._held(run).items()
-            if final or step <= reached
+            if name in ours and (final or step <= reached)
         )
 
     def _held(self, run: KnownRun) -> Held:
@@ -178,7 +207,7 @@ class RunWriter:
             try:
                 write()
             except Exception as error:  # It may have taken effect all the same.
-                found = [*self._search(TRIAL, key), *self._search(LIVE, key)]
+                found = self._search(key)
                 self.known.pop(key, None)
                 for run in found:
                     self._adopt(run)
@@ -187,18 +216,17 @@ class RunWriter:
                 self.refused.pop(key, None)
                 return
 
-    def _search(self, tag: str = "", value: str = "") -> Iterator["Run"]:
+    def _search(self, key: str = "") -> list["Run"]:
         query = f"tags.`{SWEEP}` = '{self.manifest.id}'"
-        query += f" and tags.`{tag}` = '{value}'" if tag else ""
-        pages = [self.client.search_runs([self.experiment], query)]
-        while token := pages[-1].token:
-            pages.append(self.client.search_runs([self.experiment], query, page_token=token))
-        # A run can be on two pages, if another writer's new run has shifted them.
-        yield from {run.info.run_id: run for page in pages for run in page}.values()
+        query += f" and tags.`{TRIAL}` = '{key}'" if key else ""
+        found = all_pages(self.client.search_runs, [self.experiment], query)
+        return list({run.info.run_id: run for run in found}.values())
 
     def _adopt(self, found: "Run") -> None:
         data, info = found.data, found.info
-        key = data.tags.get(TRIAL) or data.tags.get(LIVE, SUMMARY)
+        key = data.tags.get(TRIAL) or data.tags.get(EARLIER_TRIAL)
+        if not (key := SUMMARY if IS_SUMMARY in data.tags else key):
+            return  # A user's run, which they have tagged with the sweep.
         has_dataset = bool(found.inputs and found.inputs.dataset_inputs)
         run = KnownRun(info.run_id, data.tags, info.status, has_dataset, tuple(data.params), None)
         if self.known.setdefault(key, run).id != run.id:

@@ -120,6 +120,16 @@ def test_a_sync_stops_the_run_that_a_killed_driver_left(trial, tmp_path):
     assert seen(tmp_path) == [("KILLED", curve(trial, 2))]
 
 
+def test_an_unfinished_run_as_4239641_tagged_it_goes_on(trial, tmp_path):
+    record = unstarted(tmp_path)
+    mirror = MlflowSync(tmp_path, record.manifest, None)
+    tags = {"casn.sweep": record.manifest.id, "mlflow.casn.live": trial.key}
+    run = mirror.client.create_run(mirror.experiment.id, tags=tags).info.run_id
+    assert casn.load_results(tmp_path / "mlflow.db").trials.empty
+    assert sync(read_record(tmp_path), None).runs.ended == {trial.key: run}
+    assert seen(tmp_path) == [("FINISHED", curve(trial))]
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_no_kill_or_lost_answer_doubles_a_run_or_a_point(seed, trial, tmp_path, monkeypatch):
     rng, record = random.Random(seed), read_record(tmp_path)
