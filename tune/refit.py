@@ -1,12 +1,17 @@
 """One final model from a sweep: choose a configuration, train it on all domains, and log it."""
 
+import hashlib
+import json
 import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import safetensors.torch
 
 from analysis.errors import ResultsError
 from analysis.record.metrics import METRICS
@@ -21,6 +26,8 @@ from analysis.sources.open import open_record
 from analysis.tables.build import build_table
 from casn.errors import InputError
 from casn.files import write_new
+from casn.hashing import digest
+from casn.training.checkpoint import read_header
 from tune.events import TrialResult
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
@@ -28,7 +35,7 @@ from tune.spec.loader import load_spec
 from tune.spec.schema import Spec
 from tune.tracking.models import check_registry, log_final_model
 from tune.tracking.uris import tracking_uri
-from tune.train import check_writable, new_run, warn_of_first_step
+from tune.train import Run, check_writable, new_run, warn_of_first_step
 
 CHANGEABLE = (
     "dataset", "model.backbone", "train_domains", "seeds", "resources", "train.precision",
@@ -87,7 +94,8 @@ def refit(
 
     Args:
         source: A sweep folder.
-        checkpoint: The new file in which to save the model.
+        checkpoint: The new file in which to save the model. If this same refit has already saved
+            it, nothing is trained, and only what MLflow still lacks is logged.
         algorithm: The row to train, where `"casn"` means its best variant. By default it is the row
             with the best average.
         register: A name under which to add the model to MLflow's model registry.
@@ -112,7 +120,8 @@ def refit(
             "DomainBed trained these runs, so they cannot be trained again here. "
             "`casn best --json` has their hyperparameters."
         )
-    check_writable(path)
+    if not (earlier := _saved_by_refit(path)):
+        check_writable(path)
     if register is not None and not MODEL_NAME.fullmatch(register):
         raise InputError(
             f"{register!r} cannot name a registered model. Begin with a letter or a digit, and "
@@ -133,24 +142,24 @@ def refit(
     for doubt in _doubts(record, choice, run.context.manifest):
         log.warning("%s", doubt)
 
-    result = _finished(run.train(ties_to_latest=True))
-    scores = own_rule(result.trial).scores(result.trial)
-    if (step := best_step(scores, ties_to_latest=True)) is None:
-        raise InputError(f"No step can be chosen: validation {METRICS[spec.metric]} is undefined.")
-    warn_of_first_step(result.trial, step)
-    if include_validation:
-        log.info("Training again up to step %d, with the validation rows.", step)
-        result = _finished(run.train(step, on_validation=True))
-    assert result.checkpoint
-    path = write_new(path, result.checkpoint)
+    trial, model_uri = run.planned, None
+    job = digest(record.manifest.id, trial.key, include_validation)
+    if earlier and (held := path.read_bytes()) == _sealed(held, job, earlier["refit"]["val_score"]):
+        log.info("%s already holds this model, so nothing is trained.", path)
+        step, score = earlier["step"], earlier["refit"]["val_score"]
+    else:
+        check_writable(path)
+        content, step, score = _train(run, include_validation)
+        path = write_new(path, _sealed(content, job, score))
 
-    trial, model_uri = result.trial, None
     if register or spec.tracking.log_models:
         facts = {"algorithm": choice.row, "seed": trial.seed, "step": step, "metric": spec.metric}
         params = trial.hparams | facts | {"include_validation": include_validation}
-        note, metrics = f"{basis}\n\n{choice.caution}", {"val_score": scores[step]}
+        note, metrics = f"{basis}\n\n{choice.caution}", {"val_score": score}
         try:
-            model_uri = log_final_model(record, path, params, metrics, note, register)
+            model_uri = log_final_model(
+                record, path, params, metrics, note, register, resume=bool(earlier)
+            )
         except InputError as error:
             if register:
                 raise
@@ -162,13 +171,47 @@ def refit(
         step=step,
         train_domains=list(trial.train_domains),
         metric=spec.metric,
-        val_score=scores[step],
+        val_score=score,
         checkpoint=path.absolute(),
         model_uri=model_uri,
         tracking_uri=tracking_uri(record),
         basis=basis,
         caution=choice.caution,
     )
+
+
+def _train(run: Run, include_validation: bool) -> tuple[bytes, int, float]:
+    """The checkpoint, its step, and the validation score there."""
+    result = _finished(run.train(ties_to_latest=True))
+    scores, metric = own_rule(result.trial).scores(result.trial), METRICS[result.trial.metric]
+    if (step := best_step(scores, ties_to_latest=True)) is None:
+        raise InputError(f"No step can be chosen: validation {metric} is undefined.")
+    warn_of_first_step(result.trial, step)
+    if include_validation:
+        log.info("Training again up to step %d, with the validation rows.", step)
+        result = _finished(run.train(step, on_validation=True))
+    assert result.checkpoint
+    return result.checkpoint, step, scores[step]
+
+
+def _sealed(checkpoint: bytes, job: str, val_score: float) -> bytes:
+    """With a hash of the job and of all its content, by which the same job knows it again."""
+    end = 8 + int.from_bytes(
+        checkpoint[:8], "little"
+    )  # safetensors reads metadata only from files.
+    header = json.loads(json.loads(checkpoint[8:end])["__metadata__"]["casn"])
+    header["refit"] = {"val_score": val_score}
+    header["refit"]["seal"] = digest(job, header, hashlib.sha256(checkpoint[end:]).hexdigest())
+    metadata = {"casn": json.dumps(header, sort_keys=True)}
+    return safetensors.torch.save(safetensors.torch.load(checkpoint), metadata)
+
+
+def _saved_by_refit(path: Path) -> dict[str, Any] | None:
+    """Its header, if some refit saved it."""
+    with suppress(InputError):
+        if path.is_file() and "refit" in (header := read_header(path)):
+            return header
+    return None
 
 
 def _final_spec(

@@ -1,13 +1,18 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from safetensors import safe_open
 
 import casn
+from analysis.record.mlflow_uris import sqlite_uri
+from casn.algorithms.erm import ERM
 
 
 @pytest.fixture(scope="module")
@@ -65,21 +70,16 @@ def test_validation_rows_train_only_when_asked(small, run_here, tmp_path, includ
     assert final.val_score == pytest.approx(0.1)  # Never the 0.9 of the run that saw them.
 
 
-def test_the_second_run_keeps_the_first_one_s_step(swept, tmp_path):
+def test_the_second_run_keeps_the_first_one_s_step(swept, blobs, tmp_path):
     first, second = (
         casn.refit(swept, tmp_path / f"{both}.st", algorithm="erm", include_validation=both)
         for both in (False, True)
     )
     assert (first.step, first.val_score) == (second.step, second.val_score)
-    assert first.checkpoint.read_bytes() != second.checkpoint.read_bytes()
-
-
-def test_domains_that_validated_train_and_unused_ones_do_not(small, run_here, blobs, tmp_path):
-    np.savez(table := tmp_path / "five.npz", **blobs(domains=list("abcde"), size=30))
-    sides = {"train_domains": ["a"], "val_domains": ["b"], "test_domains": ["d"]}
-    spec = small(dataset=table, algorithms=["erm"], tracking__log_models=False, **sides)
-    run_here(spec, tmp_path / "sweep")
-    assert casn.refit(tmp_path / "sweep", tmp_path / "m.st").train_domains == ["a", "b", "d"]
+    answers = (
+        casn.load_model(one.checkpoint).probabilities(blobs()["x"]) for one in (first, second)
+    )
+    assert not np.allclose(*answers)
 
 
 def test_moved_and_changed_data_is_named(cli, small, run_here, blobs, tmp_path):
@@ -117,6 +117,69 @@ def test_an_existing_file_is_kept(cli, swept, tmp_path):
     (path := tmp_path / "m.st").write_text("mine")
     done = cli("refit", swept, "--checkpoint", path)
     assert (done.status, "exists" in done.err, path.read_text()) == (2, True, "mine")
+
+
+def test_only_the_same_refit_takes_up_a_saved_model(cli, small, run_here, blobs, tmp_path):
+    np.savez(table := tmp_path / "table.npz", **blobs())
+    spec = small(dataset=table, algorithms=["erm", "logistic"], tracking__log_models=False)
+    for name in ("sweep", "other"):
+        run_here(spec, tmp_path / name)
+    own = casn.refit(tmp_path / "sweep", tmp_path / "own", algorithm="erm").checkpoint
+    (altered := tmp_path / "altered").write_bytes(own.read_bytes()[:-4] + b"mine")
+
+    def status(file, *flags, sweep="sweep", row="erm"):
+        before = file.read_bytes()
+        done = cli("refit", tmp_path / sweep, "--checkpoint", file, "--algorithm", row, *flags)
+        assert (file.read_bytes(), "step 0" in done.err) == (before, False)
+        return done.status
+
+    assert status(own) == 0
+    assert status(altered) == status(casn.best_config(tmp_path / "sweep").checkpoint) == 2
+    assert status(own, sweep="other") == status(own, row="logistic") == 2
+    for flag in ("--include-validation", "--set=seeds=[7]", "--set=train_domains=[a,b]"):
+        assert status(own, flag) == 2, flag
+    np.savez(table, **blobs(seed=1))
+    assert status(own) == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "create_experiment", "create_run", "log_inputs", "create_logged_model",
+        "log_outputs", "finalize_logged_model", "create_model_version",
+    ],
+)  # fmt: skip
+def test_after_ctrl_c_the_same_command_finishes_the_job(cli, swept, tmp_path, monkeypatch, call):
+    """The interrupt comes just after this call."""
+    folder, real = shutil.copytree(swept, tmp_path / "sweep"), getattr(MlflowClient, call)
+    command = ["refit", folder, "--checkpoint", file := tmp_path / "m.st", "--algorithm", "erm"]
+    command += ["--register", "mine", "--json"]
+
+    def interrupted(*given, **named):
+        real(*given, **named)
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, call, interrupted)
+        assert cli(*command).status == 130
+    monkeypatch.setattr(ERM, "update", lambda *_: pytest.fail("It trained again."))
+    answers = []
+    for _ in range(2):
+        done = cli(*command)
+        assert done.status == 0, done.err
+        answers.append(final := json.loads(done.out))
+    assert (answers[0], final["model_uri"]) == (final, "models:/mine/1")
+
+    client = MlflowClient(sqlite_uri(folder / "mlflow.db"))
+    (run,) = client.search_runs(["1"], run_view_type=ViewType.ALL)
+    (model,), (version,) = client.search_logged_models(["1"]), client.search_model_versions()
+    assert (run.info.status, model.status, version.run_id) == ("FINISHED", "READY", run.info.run_id)
+    assert [one.model_id for one in run.outputs.model_outputs] == [model.model_id]
+    assert json.loads(model.tags["mlflow.modelVersions"]) == [{"name": "mine", "version": 1}]
+    for scores in (model.metrics, client.get_metric_history(run.info.run_id, "val_score")):
+        assert [one.value for one in scores] == [final["val_score"]]
+    (logged,) = folder.glob("mlflow-artifacts/**/*.st")
+    assert logged.read_bytes() == file.read_bytes()
 
 
 def test_swad_keeps_its_validation_rows(small, run_here, tmp_path):

@@ -58,7 +58,7 @@ def refit(
     ] = False,
 ) -> None:
     """Train one final model on all domains, with the configuration that a sweep found."""
-    with interruptible("Run the same command to start again."):
+    with interruptible("Run the same command to go on."):
         from tune import refit as final
         from tune.spec.yaml_file import parse_assignments
 

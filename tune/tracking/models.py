@@ -1,12 +1,15 @@
 """Checkpoints as MLflow's logged models: each cell's winner, and the final model of a sweep."""
 
-import contextlib
+import hashlib
+import json
 import logging
 import math
+import re
 import shutil
 import tempfile
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +17,7 @@ from analysis.record.mlflow_tags import LENGTH, SWEEP
 from analysis.record.sweep import Record
 from analysis.selection.outcomes import outcome
 from analysis.selection.rules import checkpoint_of
+from analysis.sources.mlflow import all_pages
 from casn.errors import InputError, first_line
 from tune.spec.schema import stored_spec
 from tune.tracking import runs
@@ -23,13 +27,30 @@ from tune.tracking.uris import describe_failure, local_path, store_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import LoggedModel
+    from mlflow.entities import LoggedModel, Run
 
 MODEL = "model"
-"""Each model's name, by which runs:/RUN/model finds it."""
+"""The folder among a winner's artifacts. MLflow finds runs:/RUN/model there, or else only as a
+logged model of this very name."""
 FINAL = "casn.final"
-"""On a final model's run, its sweep's id. It lacks SWEEP, so the mirror and readers pass it by."""
+"""On a final model and its run, the sweep's id. They lack SWEEP, so the mirror passes them by."""
+CHECKSUM = "casn.sha256"
+"""On a final model's run, that of its checkpoint."""
+VERSIONS = "mlflow.modelVersions"
+"""A model's page shows the registered versions in this tag, which only a server sets by itself."""
 log = logging.getLogger("casn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Model:
+    name: str
+    checkpoint: Path
+    tags: dict[str, str]
+    parameters: dict[str, str]
+    scores: list[runs.Point]
+    step: int
+    link: bool
+    """A link to a user's own file would let a later write change a registered model."""
 
 
 def log_winners(
@@ -44,26 +65,32 @@ def log_winners(
         for one in outcomes
         if one.winner and one.winner.trial.key in run_ids
     }
-    for model in _logged(client, experiment, record.manifest.id):
-        place = local_path(model.artifact_location)
-        # On a server's own disk, it is not ours to see.
-        lost = place and place.parents[2].is_dir() and not (place / "MLmodel").exists()
-        if model.source_run_id in winners and model.status == "READY" and not lost:
-            del winners[model.source_run_id]
-        elif not _is_registered(client, model):
-            _remove(client, model)
+    logged = _logged(client, experiment, SWEEP, record.manifest.id)
+    for run, beaten in logged.items():
+        if run not in winners and not _is_registered(client, run):
+            _remove(client, beaten)
     unfit: dict[str, str] = {}
     for run, (winner, pending) in winners.items():
-        if not pending and (checkpoint := checkpoint_of(record, winner)):
-            trial, tags = winner.trial, {SWEEP: record.manifest.id}
-            try:
-                parameters = runs.parameters(trial)
-                _log_model(
-                    client, experiment, run, checkpoint, parameters, tags, winner.step, link=True
-                )
-            except InputError as error:  # It is about this checkpoint, and not about MLflow.
-                unfit[trial.name] = first_line(error)
-            yield
+        trial, checkpoint = winner.trial, checkpoint_of(record, winner)
+        if pending or not checkpoint or _is_whole(logged.get(run)):
+            continue
+        model = _Model(
+            name=trial.name,
+            checkpoint=checkpoint,
+            tags={SWEEP: record.manifest.id},
+            parameters=runs.parameters(trial),
+            scores=list(runs.selected_points(trial, runs.run_state(record, trial, True))),
+            step=winner.step,
+            link=True,
+        )
+        source = client.get_run(run)
+        upload = partial(client.log_artifacts, run, artifact_path=MODEL)
+        try:
+            _save(model, f"{source.info.artifact_uri}/{MODEL}", upload)
+            _log_model(client, source, model, logged.get(run))
+        except InputError as error:  # It is about this checkpoint, and not about MLflow.
+            unfit[trial.name] = first_line(error)
+        yield
     if unfit:
         name, cause = next(iter(unfit.items()))
         others = f" Nor have {len(unfit) - 1} other winners." if len(unfit) > 1 else ""
@@ -91,114 +118,131 @@ def log_final_model(
     metrics: Mapping[str, float],
     note: str,
     register: str | None,
+    *,
+    resume: bool = False,
 ) -> str:
-    """Add a run with this model to the sweep's experiment. Gives the URI that loads the model."""
-    uri = store_of(record)
+    """Add a run with this model to the sweep's experiment. Gives the URI that loads the model.
+
+    To `resume` adds only what an earlier call for the same checkpoint has left undone.
+    """
+    uri, sweep = store_of(record), record.manifest
     try:
         with mlflow_session():
+            from mlflow.entities import Param
+
             client = open_client(record.folder, uri)
-            experiment = Experiment(client, record.folder, record.manifest).id
-            parameters = runs.as_parameters(params)
-            with _final_run(client, experiment, record, parameters, metrics, note) as run:
-                # A link to the user's own file would let a later write change a registered model.
-                model = _log_model(
-                    client, experiment, run, checkpoint, parameters, {}, step=0, link=False
-                )
-                if register is None:
-                    return model.model_uri
-                return f"models:/{register}/{_register(client, model, register, note)}"
+            experiment = Experiment(client, record.folder, sweep).id
+            source = _final_run(client, experiment, record, checkpoint, note, resume)
+            run, when = source.info.run_id, source.info.start_time
+            model = _Model(
+                name=f"final-{sweep.name}",
+                checkpoint=checkpoint,
+                tags={FINAL: sweep.id},
+                parameters=runs.as_parameters(params),
+                scores=[runs.Point(k, v, when, 0) for k, v in metrics.items() if math.isfinite(v)],
+                step=0,
+                link=False,
+            )
+            parameters = [Param(*one) for one in model.parameters.items()]
+            client.log_batch(run, params=parameters, synchronous=True)
+            client.log_inputs(run, [runs.dataset_input(sweep)])
+            logged = _logged(client, experiment, FINAL, sweep.id).get(run)
+            if not (logged and _is_whole(logged)):
+                logged = _log_model(client, source, model, logged)
+            address = _register(client, logged, register, note) if register else logged.model_uri
+            client.set_terminated(run, "FINISHED")
+            return address
     except Exception as error:  # MLflow passes on its stores' and its network's own kinds.
         raise InputError(
             f"{describe_failure(record.folder, uri, error)} The model is saved as {checkpoint}. "
-            "`casn export --to mlflow` makes an MLflow model of that file."
+            "Mend that, and the same command logs it without training again."
         ) from None
 
 
-@contextlib.contextmanager
 def _final_run(
-    client: "MlflowClient",
-    experiment: str,
-    record: Record,
-    parameters: Mapping[str, str],
-    metrics: Mapping[str, float],
-    note: str,
-) -> Iterator[str]:
-    from mlflow.entities import Metric, Param
-
-    name, now = runs.shortened(f"final model of {record.manifest.name}"), time.time()
+    client: "MlflowClient", experiment: str, record: Record, file: Path, note: str, resume: bool
+) -> "Run":
+    with file.open("rb") as content:
+        checksum = hashlib.file_digest(content, "sha256").hexdigest()
+    if resume and (found := client.search_runs([experiment], f"tags.`{CHECKSUM}` = '{checksum}'")):
+        return found[0]  # The latest.
+    name = runs.shortened(f"final model of {record.manifest.name}")
     tags = {runs.NAME: name, runs.NOTE: note[:LENGTH], FINAL: record.manifest.id}
-    run = client.create_run(experiment, tags=tags).info.run_id
-    client.set_terminated(run, "FAILED")  # Until it is whole, so that no kill leaves it running.
-    points = [
-        Metric(runs.key_name(key), value, runs.milliseconds(now), 0)
-        for key, value in metrics.items()
-        if math.isfinite(value)
-    ]
-    client.log_batch(run, points, [Param(*one) for one in parameters.items()], synchronous=True)
-    client.log_inputs(run, [runs.dataset_input(record.manifest)])
-    yield run
-    client.set_terminated(run, "FINISHED")
+    run = client.create_run(experiment, tags=tags | {CHECKSUM: checksum})
+    client.set_terminated(
+        run.info.run_id, "FAILED"
+    )  # Until it is whole: no kill leaves it running.
+    return run
 
 
 def _log_model(
-    client: "MlflowClient",
-    experiment: str,
-    run: str,
-    checkpoint: Path,
-    parameters: dict[str, str],
-    tags: dict[str, str],
-    step: int,
-    *,
-    link: bool,
+    client: "MlflowClient", source: "Run", model: _Model, begun: "LoggedModel | None"
 ) -> "LoggedModel":
-    from mlflow.entities import LoggedModelOutput
+    """Each step can be repeated, so this also completes a model that was begun or lost files."""
+    from mlflow.entities import LoggedModelOutput, Metric
 
+    run, name = source.info.run_id, re.sub(r"""[/:.%"']""", "_", runs.shortened(model.name))
+    logged = begun or client.create_logged_model(
+        source.info.experiment_id, name, run, model.tags, model.parameters
+    )
+    _save(model, logged.artifact_location, partial(client.log_model_artifacts, logged.model_id))
+    scores = [Metric(*one, model_id=logged.model_id) for one in model.scores]
+    client.log_batch(run, scores, synchronous=True)
+    outputs = source.outputs.model_outputs if source.outputs else []
+    if all(one.model_id != logged.model_id for one in outputs):
+        client.log_outputs(run, [LoggedModelOutput(logged.model_id, model.step)])
+    return client.finalize_logged_model(logged.model_id, "READY")
+
+
+def _save(model: _Model, location: str, upload: Callable[[str], None]) -> None:
     from tune.export.mlflow_model import save_model
 
-    model = client.create_logged_model(experiment, MODEL, run, tags, parameters)
-    try:
-        if place := local_path(model.artifact_location):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            save_model(checkpoint, place, link=link)  # An upload would copy the checkpoint.
-        else:
-            with tempfile.TemporaryDirectory() as scratch:
-                save_model(checkpoint, Path(scratch, MODEL), link=True)
-                client.log_model_artifacts(model.model_id, str(Path(scratch, MODEL)))
-    except Exception:
-        with contextlib.suppress(Exception):  # Else the next sync removes it.
-            _remove(client, model)
-        raise
-    client.log_outputs(run, [LoggedModelOutput(model.model_id, step)])
-    return client.finalize_logged_model(model.model_id, "READY")
+    if place := local_path(location):  # An upload would copy the checkpoint.
+        shutil.rmtree(place, ignore_errors=True)
+        save_model(model.checkpoint, place, link=model.link)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            save_model(model.checkpoint, Path(scratch, MODEL), link=True)
+            upload(str(Path(scratch, MODEL)))
 
 
-def _logged(client: "MlflowClient", experiment: str, sweep: str) -> list["LoggedModel"]:
-    query = {"experiment_ids": [experiment], "filter_string": f"tags.`{SWEEP}` = '{sweep}'"}
-    pages = [client.search_logged_models(**query)]
-    while token := pages[-1].token:
-        pages.append(client.search_logged_models(**query, page_token=token))
-    return list({model.model_id: model for page in pages for model in page}.values())
+def _logged(
+    client: "MlflowClient", experiment: str, tag: str, sweep: str
+) -> dict[str, "LoggedModel"]:
+    """By their runs' ids."""
+    found = all_pages(client.search_logged_models, [experiment], f"tags.`{tag}` = '{sweep}'")
+    return {model.source_run_id: model for model in found}
 
 
-def _is_registered(client: "MlflowClient", model: "LoggedModel") -> bool:
+def _is_whole(model: "LoggedModel | None") -> bool:
+    if model is None or model.status != "READY":
+        return False
+    place = local_path(model.artifact_location)
+    # On a server's own disk, it is not ours to see.
+    return not (place and place.parents[2].is_dir()) or (place / "MLmodel").exists()
+
+
+def _is_registered(client: "MlflowClient", run: str) -> bool:
     from mlflow import MlflowException
 
     try:
         with unpooled(client.tracking_uri):
-            return bool(client.search_model_versions(f"run_id = '{model.source_run_id}'"))
+            return bool(client.search_model_versions(f"run_id = '{run}'"))
     except MlflowException:  # Not every registry can be searched so, and then it may be.
         return True
 
 
 def _remove(client: "MlflowClient", model: "LoggedModel") -> None:
-    """Files elsewhere are left to `mlflow gc`."""
+    """With its run's copy. Files that are not on this machine stay."""
     place = local_path(model.artifact_location)
     if place and place.parent.name == model.model_id:
-        shutil.rmtree(place.parent, ignore_errors=True)
+        for folder in (place.parent, place.parents[2] / model.source_run_id / "artifacts" / MODEL):
+            shutil.rmtree(folder, ignore_errors=True)
     client.delete_logged_model(model.model_id)
 
 
 def _register(client: "MlflowClient", model: "LoggedModel", name: str, note: str) -> str:
+    """Once under each name. `mlflow.register_model` would use the process's tracking URI."""
     from mlflow import MlflowException
 
     with unpooled(client.tracking_uri):
@@ -207,8 +251,14 @@ def _register(client: "MlflowClient", model: "LoggedModel", name: str, note: str
         except MlflowException as error:
             if "ALREADY_EXISTS" not in error.error_code:
                 raise
-    # A database's registry would look a models:/ source up at the process's tracking URI.
+    # A database's registry would look a models:/ source up at the process's tracking URI too.
     source, run = model.artifact_location, model.source_run_id
-    return client.create_model_version(
+    versions = all_pages(client.search_model_versions, f"name = '{name}'")
+    version = next((one for one in versions if one.run_id == run), None)
+    version = version or client.create_model_version(
         name, source, run, description=note[:LENGTH], model_id=model.model_id
-    ).version
+    )
+    shown = [one for one in json.loads(model.tags.get(VERSIONS, "[]")) if one["name"] != name]
+    shown.append({"name": name, "version": version.version})
+    client.set_logged_model_tags(model.model_id, {VERSIONS: json.dumps(shown)})
+    return f"models:/{name}/{version.version}"

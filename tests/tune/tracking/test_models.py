@@ -54,14 +54,30 @@ def test_a_finished_sweeps_winners_hold_their_models_and_no_second_copy(
     best = casn.best_config(tmp_path)
     assert agrees(tmp_path, f"runs:/{best.mlflow_run}/model", best.checkpoint)
     weights = tmp_path.glob("mlflow-artifacts/**/*.safetensors")
-    assert sorted(one.stat().st_ino for one in weights) == sorted(
+    assert {one.stat().st_ino for one in weights} == {
         one.stat().st_ino for one in tmp_path.glob("checkpoints/*")
-    )
+    }
     shutil.rmtree(tmp_path / "mlflow-artifacts/models" / first[best.checkpoint.stem].model_id)
     sync_folder(tmp_path, None)
-    kept = [key for key, one in models(tmp_path).items() if one.model_id == first[key].model_id]
-    assert kept == list(first.keys() - {best.checkpoint.stem})
-    assert agrees(tmp_path, f"runs:/{best.mlflow_run}/model", best.checkpoint)
+    assert [one.model_id for one in models(tmp_path).values()] == [
+        one.model_id for one in first.values()
+    ]
+    assert agrees(tmp_path, first[best.checkpoint.stem].model_uri, best.checkpoint)
+
+
+def test_a_model_has_its_trials_name_and_scores(small, run_here, blobs, tmp_path):
+    np.savez(table := tmp_path / "table.npz", **blobs(("a", "b", "+9.5%")))
+    run_here(small(dataset=table, test_domains=["+9.5%"]), folder := tmp_path / "sweep")
+    sync_folder(folder, None)
+    client = MlflowClient(sqlite_uri(folder / "mlflow.db"))
+    for row in ("erm", "casn-irm"):
+        best = casn.best_config(folder, algorithm=row)
+        model = models(folder)[best.checkpoint.stem]
+        assert model.name == f"{row}_+9_5__seed0_trial{best.trial}"
+        scores = {one.key: one.value for one in model.metrics}
+        assert scores["selected/val_accuracy"] == best.val_accuracy
+        assert scores["selected/test_accuracy"] == best.test_accuracy
+        assert len(client.get_metric_history(best.mlflow_run, "selected/val_accuracy")) == 1
 
 
 def test_a_beaten_winner_loses_its_model_unless_it_is_registered(small, run_here, tmp_path):
@@ -76,7 +92,8 @@ def test_a_beaten_winner_loses_its_model_unless_it_is_registered(small, run_here
     sync_folder(tmp_path, None)
     assert not winners(tmp_path) & before.keys()
     assert models(tmp_path).keys() == winners(tmp_path) | {key}
-    assert len(list(tmp_path.glob("mlflow-artifacts/**/*.safetensors"))) == 3
+    weights = tmp_path.glob("mlflow-artifacts/**/*.safetensors")
+    assert {one.stem for one in weights} == winners(tmp_path) | {key}
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ def test_postgresql_takes_all_that_sqlite_does_and_may_be_down(
     assert there.trials.equals(casn.load_results(folder).trials)
     assert winner_agrees(uri, folder)
     assert not list(Path().iterdir())
-    assert len(list(folder.glob("mlflow-artifacts/**/MLmodel"))) == 1
+    assert len(list(folder.glob("mlflow-artifacts/models/**/MLmodel"))) == 1
     stored = [file.read_bytes() for file in folder.rglob("*") if file.is_file()]
     assert not any(PASSWORD.encode() in text for text in (*stored, down.err.encode()))
 
@@ -161,9 +161,9 @@ def test_postgresql_takes_all_that_sqlite_does_and_may_be_down(
 def test_artifacts_reach_a_bucket_once_they_can(
     cli, team, bucket, small, run_here, mlflow_runs, winner_agrees, tmp_path, monkeypatch, caplog
 ):
-    def held(name):
+    def held(name, part=""):
         keys = (one["Key"] for one in bucket.list_objects_v2(Bucket="models")["Contents"])
-        return sorted(key.split("/")[1] for key in keys if key.endswith(name))
+        return sorted(key.split("/")[1] for key in keys if key.endswith(name) and part in key)
 
     def statuses():
         client, (run, *_) = mlflow_runs(team.uri)
@@ -183,14 +183,14 @@ def test_artifacts_reach_a_bucket_once_they_can(
     bucket.create_bucket(Bucket="models")
     for _ in range(2):
         assert cli("sync", folder).status == 0
-        assert held("report.html") == held("model.safetensors") == ["1"]
+        assert held("report.html") == held(".safetensors", "/models/") == ["1"]
     assert statuses() == ["FINISHED"] * 3
     assert winner_agrees(team.uri, folder)
 
     # A sweep that writes to the server's database finds the same bucket.
     run_here(small(name="direct", algorithms="erm"), tmp_path / "direct")
     assert cli("sync", tmp_path / "direct", "--tracking-uri", team.database).status == 0
-    assert held("report.html") == held("model.safetensors") == ["1", "casn"]
+    assert held("report.html") == held(".safetensors", "/models/") == ["1", "casn"]
     assert not list(tmp_path.glob("*/mlflow-artifacts"))
 
 

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import select
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,6 +11,7 @@ from dataclasses import replace
 import pytest
 import requests
 import torch
+from mlflow import MlflowClient
 
 import casn
 from analysis.record.links import read_links
@@ -61,8 +64,8 @@ def held_back(small, wait_until, tmp_path, monkeypatch):
             sweep.result()
 
 
-def test_a_running_curve_grows_and_the_view_survives_back_and_reload(
-    held_back, casn_ui, page, wait_until, tmp_path
+def test_a_running_curve_grows_and_the_view_lasts_until_the_next_sweep(
+    held_back, served, casn_ui, page, wait_until, tmp_path, tmp_path_factory
 ):
     from playwright.sync_api import expect
 
@@ -107,6 +110,16 @@ def test_a_running_curve_grows_and_the_view_survives_back_and_reload(
         page.get_by_role("searchbox", name="Search metric charts").fill("")
         expect(page.locator(".parcoords .dimension", has_text="delta")).to_be_attached()
 
+        page.locator("label:has(input[value=TABLE])").click()
+        search = page.get_by_role("combobox", name="metrics.rmse")
+        search.fill("tags.casn.name = 'small' and tags.casn.index = '1'")
+        search.press("Enter")
+        expect(page.locator(NAMES)).to_have_count(1)
+    another = shutil.copytree(served.folder, tmp_path_factory.mktemp("another") / "sweep")
+    with casn_ui(another, ui.port) as ui:
+        page.goto(ui.address)
+        expect(page.locator(NAMES)).to_have_count(14)
+
 
 def test_on_any_server_one_click_makes_the_saved_view_last(served, page):
     """A team's server adds no script to its page. Nor does `casn ui` to any other path."""
@@ -144,7 +157,7 @@ def test_a_sweep_can_be_filtered_grouped_and_compared(served, page):
 
     names = page.locator(NAMES)
     page.goto(served.address)
-    expect(names).to_have_count(13)
+    expect(names).to_have_count(14)
     search = page.get_by_role("combobox", name="metrics.rmse")
     search.fill("params.test_domain = 'c' and params.seed = '0'")
     search.press("Enter")
@@ -193,9 +206,47 @@ def test_a_sweep_can_be_filtered_grouped_and_compared(served, page):
     expect(page.get_by_role("heading", name="Comparing 6 Runs")).to_be_visible()
     expect(page.get_by_role("link", name="bound/sf").first).to_be_visible()
 
-    links = replace(read_links(served.folder), server=served.uri)
-    page.goto(links.url("summary"))
+
+def test_the_first_page_leads_to_a_report_whose_links_work(served, page):
+    from playwright.sync_api import expect
+
+    page.goto(served.address)
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="results of served").click()
+    page = opened.value
     expect(page.get_by_role("columnheader", name=re.compile("worst", re.I)).first).to_be_visible()
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("report.html").first.click()
-    expect(page.frame_locator("iframe").locator("h1")).to_have_text("served")
+    report = page.frame_locator("iframe")
+    expect(report.locator("h1")).to_have_text("served")
+    expect(report.locator("#budget h2")).not_to_be_in_viewport()
+    report.locator("nav a[href='#budget']").click()
+    expect(report.locator("#budget h2")).to_be_in_viewport()
+    expect(report.locator("a[href^=http]")).to_have_count(0)
+
+
+def test_a_click_on_a_run_keeps_the_menus_for_training(served, page):
+    from playwright.sync_api import expect
+
+    page.goto(served.address)
+    page.locator(NAMES).first.click()
+    expect(page.get_by_role("tab", name="Artifacts")).to_be_visible()
+    expect(page.get_by_role("link", name="Model registry")).to_be_visible()
+
+
+def test_the_page_of_a_registered_model_shows_its_version(served, page):
+    from playwright.sync_api import expect
+
+    (model,) = MlflowClient(served.uri).search_logged_models(["1"], "params.metric = 'accuracy'")
+    page.goto(served.address.replace("/runs?", f"/models/{model.model_id}?"))
+    expect(page.get_by_text("v1", exact=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="final-served")).to_be_visible()
+    expect(page.get_by_text("val_score")).to_be_visible()
+    page.get_by_role("link", name="shipped").click()
+    expect(page.get_by_role("heading", name="Version 1")).to_be_visible()
+
+
+def test_the_server_asks_no_other_host_for_its_catalogue_of_models(served):
+    path = "/ajax-api/3.0/mlflow/gateway/supported-models?provider=openai"
+    assert requests.get(served.uri + path).json()["models"]
+    assert select.select([served.proxy], [], [], 0)[0] == []
