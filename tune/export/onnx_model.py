@@ -187,13 +187,15 @@ def _graph(model: Model, form: _Form) -> onnx.ModelProto:
             layer.__class__ = nn.Conv2d  # type: ignore[assignment]
         elif isinstance(layer, Featurizer):
             layer.channels_last = False
-    axes = {0: "n", 1: "length"} if len(form.traced) > 1 else {0: "n"}
+    axes = ["n", "length"][: len(form.traced)]
+    # torch 2.6 takes no strings here, and under a named `Dim` it fixes the size of the batch.
+    free = dict.fromkeys(range(len(axes)), torch.export.Dim.DYNAMIC)
     program = torch.onnx.export(
         _Answers(model).eval(),
         tuple(map(torch.from_numpy, form.traced.values())),
         input_names=list(form.traced),
         output_names=["probabilities", "answer"],
-        dynamic_shapes=[axes] * len(form.traced),
+        dynamic_shapes=[free] * len(form.traced),
         opset_version=OPSET,
         dynamo=True,
         verbose=False,
@@ -202,6 +204,9 @@ def _graph(model: Model, form: _Form) -> onnx.ModelProto:
     whole = program.model_proto
     # A column may be called like any value inside.
     graph = whole.graph
+    for given in graph.input:
+        for axis, name in zip(given.type.tensor_type.shape.dim, axes, strict=False):
+            axis.dim_param = name
     onnx.compose.add_prefix_graph(graph, INNER, rename_inputs=bool(form.columns), inplace=True)
     for part in (graph, *graph.node, *graph.input, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 
 import casn
 from casn._shadowing import ROOT
@@ -131,3 +132,16 @@ def test_a_file_is_not_replaced_and_a_missing_extra_is_named(cli, ward, tmp_path
     assert "exists already" in cli(*words, ward.file).err
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "casn[onnx]" in cli(*words, tmp_path / "model.onnx").err
+
+
+@pytest.mark.slow
+def test_the_free_axes_are_given_as_torch_2_6_takes_them(exported, reviews, monkeypatch):
+    export = torch.onnx.export
+
+    def as_in_2_6(*arguments, dynamic_shapes, **options):
+        if any(isinstance(axis, str) for axes in dynamic_shapes for axis in axes.values()):
+            raise ValueError("Unexpected dimension mapped to index 0")
+        return export(*arguments, dynamic_shapes=dynamic_shapes, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", as_in_2_6)
+    assert [one.shape for one in exported(reviews.checkpoint).get_inputs()] == [["n", "length"]] * 2
