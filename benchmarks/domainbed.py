@@ -44,13 +44,13 @@ PHASES = ("Start-up and exit", "Steps", "Evaluation")
 # DomainBed asks torchvision for its weights, which looks in TORCH_HOME first.
 PREPARE = f"""
 import pathlib, timm, torch, torchvision
-from casn.models.device import default_device, native_precision
+from casn.models.device import native_precision
 
 name = pathlib.PurePosixPath(torchvision.models.ResNet18_Weights.IMAGENET1K_V1.url).name
 file = pathlib.Path(torch.hub.get_dir(), "checkpoints", name)
 file.parent.mkdir(parents=True)
 torch.save(timm.create_model("{MODEL}", pretrained=True).state_dict(), file)
-print(native_precision(default_device()))
+print(native_precision(torch.device("cuda" if torch.cuda.is_available() else "cpu")))
 """
 DESCRIBE = """
 import torch, domainbed.scripts.train

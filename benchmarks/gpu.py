@@ -2,10 +2,12 @@
 
     python benchmarks/gpu.py [--device cuda|cpu] [--threads 4]
 
-Each row trains on features, and on images with drawn domains. Its outputs must agree with the
-CPU's, a run resumed from a snapshot must agree with an undisturbed one, and no step may make the
-host wait. Then ResNet-50's images a second stand beside the same loop on tensors that are already
-on the device. The exit status is 1 if a check fails. Speed never decides it.
+All runs have the settings of a sweep's trials. Each row trains on features, and on images with
+drawn domains, in fp32 and, where the device has it, in bf16. Its outputs must agree with the CPU's
+in fp32, a run resumed from a snapshot must equal an undisturbed one, and no step may make the host
+wait. A wide convolution must be as exact as fp32 allows. Then ResNet-50's images a second stand
+beside the same loop on tensors that are already on the device. The exit status is 1 if a check
+fails. Speed never decides it.
 
 It needs casn/, torch, torchvision and timm, and no network. `--device cpu` goes through the same
 steps at a small size. That tests this command, and says nothing about a GPU.
@@ -36,12 +38,15 @@ from casn.data.loaders import CachedLoader
 from casn.models.backbones import IMAGE_SIZE, BackboneFactory
 from casn.models.device import native_precision
 from casn.training.evaluation import Evaluation
+from casn.training.process import isolated
 from casn.training.state import pack, unpack
 from casn.training.trainer import Trainer, TrainerConfig
 
 STEPS = 8
-AGREEMENT, RESUMPTION = 0.02, 1e-3
+AGREEMENT = {"fp32": 0.02, "bf16": 0.1}
 """The largest distance between two runs' validation logits, as a share of how far they moved."""
+ROUNDING = 3e-5
+"""The largest relative error of a convolution. TF32, with its 10 bits, gives about 3e-4."""
 PIXELS = 2 / 255
 """The largest mean gap to Pillow's augmentation, which rounds after each operation."""
 EARLY = {"lr": 1e-3, "batch_size": 8, "irm_anneal": 2, "ascent_every": 3, "gradient_penalty": 0.1}
@@ -52,7 +57,9 @@ def small_network(channels: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten())
 
 
-def trainer_of(row: str, data: Dataset, device: torch.device, dropout: float = 0.0) -> Trainer:
+def trainer_of(
+    row: str, data: Dataset, device: torch.device, precision: str, dropout: float = 0.0
+) -> Trainer:
     declared = NETWORKS[row]._all_hyperparameters(Regime.FEATURES)
     images = isinstance(data, ImageFolder)
     backbone = BackboneFactory(build=small_network, image_size=16, augment=True)
@@ -63,6 +70,7 @@ def trainer_of(row: str, data: Dataset, device: torch.device, dropout: float = 0
         steps=STEPS,
         eval_every=STEPS,
         backbone=backbone if images else None,
+        precision=precision,
         batched_augmentation=images,
         domains_per_step=2 if images else None,
     )
@@ -91,7 +99,7 @@ def gap_to_the_cpu(make: Callable[..., Trainer], device: torch.device) -> float:
 
     with patch("torch.randn", cpus_noise):
         *_, found = make(device).train()
-        return distance(found, *make(CPU).train())
+        return distance(found, *make(CPU, precision="fp32").train())
 
 
 def gap_after_resuming(make: Callable[..., Trainer], device: torch.device) -> float:
@@ -118,18 +126,31 @@ def waits(trainer: Trainer) -> bool:
     return False
 
 
-def check_rows(kinds: dict[str, Dataset], device: torch.device) -> bool:
+def check_rows(images: ImageFolder, device: torch.device) -> bool:
+    kinds = [("features", random_table(4, 50), "fp32")]
+    kinds += [
+        (f"images, {p}", images, p) for p in dict.fromkeys(["fp32", native_precision(device)])
+    ]
     lines = []
-    for row, (kind, data) in itertools.product(NETWORKS, kinds.items()):
-        make = partial(trainer_of, row, data)
+    for row, (kind, data, precision) in itertools.product(NETWORKS, kinds):
+        make, limit = partial(trainer_of, row, data, precision=precision), AGREEMENT[precision]
         apart, resumed = gap_to_the_cpu(make, device), gap_after_resuming(make, device)
         waited = waits(make(device)) if device.type == "cuda" else None
-        verdict = "ok" if apart <= AGREEMENT and resumed <= RESUMPTION and not waited else "FAILED"
+        verdict = "ok" if apart <= limit and resumed == 0 and not waited else "FAILED"
         shown = {True: "yes", False: "no", None: "not checked"}[waited]
-        lines.append((row, kind, f"{apart:.1e}", f"{resumed:.1e}", shown, verdict))
-    gaps = f"Against the CPU (≤ {AGREEMENT})", f"Resumed (≤ {RESUMPTION})"
-    print_table(("Row", "On", *gaps, "Waits", "Verdict"), lines)
+        lines.append((row, kind, f"{apart:.1e} (≤ {limit})", f"{resumed:.1e}", shown, verdict))
+    print_table(("Row", "On", "Against the CPU", "Resumed", "Waits", "Verdict"), lines)
     return all(line[-1] == "ok" for line in lines)
+
+
+def check_rounding(device: torch.device) -> bool:
+    """The rows' network is too narrow for the tensor cores, on which TF32 would show."""
+    x, weight = torch.randn(8, 64, 28, 28), torch.randn(64, 64, 3, 3)
+    found = torch.conv2d(x.to(device), weight.to(device)).cpu()
+    expected = torch.conv2d(x.double(), weight.double())
+    error = float((found - expected).norm() / expected.norm())
+    print(f"\nA convolution in fp32: off by {error:.1e}, {'ok' if error <= ROUNDING else 'FAILED'}")
+    return error <= ROUNDING
 
 
 def check_pixels(data: ImageFolder, device: torch.device) -> bool:
@@ -190,10 +211,9 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     print(hardware())
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if cuda else 'the CPU'}")
-    with photographs(1000 if cuda else 64, (227, 227)) as images:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            kinds = {"features": random_table(4, 50), "images": images.take(np.arange(64))}
-            passed = [check_rows(kinds, device), check_pixels(images, device)]
+    with photographs(1000 if cuda else 64, (227, 227)) as images, isolated(device):
+        few = images.take(np.arange(64))
+        passed = [check_rows(few, device), check_rounding(device), check_pixels(images, device)]
         measure_feeding(images, device, options)
     sys.exit(0 if all(passed) else "A check failed: see FAILED above.")
 

@@ -25,7 +25,7 @@ from casn.algorithms.base import Task
 from casn.algorithms.hyperparameters import Regime
 from casn.algorithms.registry import ALGORITHMS
 from casn.models.backbones import IMAGE_SIZE, Backbone, BackboneFactory
-from casn.models.device import default_device, native_precision
+from casn.models.device import native_precision
 from casn.models.featurizer import Featurizer
 
 COMPARED = ("erm", "casn-base", "casn-irm", "casn-mmd")
@@ -84,7 +84,9 @@ def stepper(
 def main() -> None:
     parser = arguments(__doc__, repeats=5)
     parser.add_argument("--only", choices=("features", "resnet18"))
-    parser.add_argument("--device", choices=("cpu", "cuda"), default=default_device().type)
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     parser.add_argument("--precision", choices=("auto", "fp32", "bf16"), default="auto")
     parser.add_argument("--threads", type=positive, default=1, help="by default 1, as for a trial")
     parser.add_argument("--batch", type=positive, help="per domain; by default 32, or 16 images")

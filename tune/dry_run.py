@@ -21,6 +21,7 @@ from casn.data.problems import counted
 from casn.errors import first_line
 from casn.training.evaluation import Evaluation, evaluated_steps
 from casn.training.fitting import Fitter
+from casn.training.process import isolated, using_threads
 from casn.training.trainer import Trainer
 from tune.plan_summary import describe_plan
 from tune.search.checks import has_heavy_steps
@@ -100,17 +101,14 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
         return "The time is not estimated, as a step on so many domains may take seconds."
     context = TrialContext(manifest, sweep.data, {n: row.code for n, row in sweep.rows.items()})
     cells, identity = {cell.row: cell for cell in record.cells}, Identity(manifest)
-    threads = torch.get_num_threads()
     try:
         share = allocate(spec, [this_machine()], "this machine")
-        device = share.claim()
         trials = [identity.new_trial(cells[n], 0, default_config(sweep.rows[n])) for n in to_run]
-        _measure(trials[0], context, device)  # The first also pays for torch's lazy imports.
-        costs = {trial.row: _measure(trial, context, device) for trial in trials}
+        with using_threads(share.threads), isolated(device := share.device):
+            _measure(trials[0], context, device)  # The first also pays for torch's lazy imports.
+            costs = {trial.row: _measure(trial, context, device) for trial in trials}
     except Exception as error:  # The machine is too small, or a user's algorithm fails.
         return f"The time is not estimated: {first_line(error)}."
-    finally:
-        torch.set_num_threads(threads)
     seconds = sum(n * (costs[row].seconds + OVERHEAD_SECONDS) for row, n in to_run.items())
     at_once = min(share.slots, to_run.total())
     cells_per_row = len(record.cells) // len(sweep.rows)

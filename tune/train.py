@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from analysis.record.activity import describe_device
 from analysis.record.metrics import METRICS
 from analysis.record.rows import backbone_label, split_row
@@ -28,9 +26,10 @@ from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
 from casn.errors import InputError
 from casn.files import write_new
-from casn.models.device import UnusableGpuError, device_name
+from casn.models.device import UnusableGpuError, device_name, prove_gpu, warn_of_emulated_bf16
 from casn.training.evaluation import evaluated_steps
 from casn.training.fitting import fitted_steps
+from casn.training.process import using_threads
 from tune.driver import training_data
 from tune.events import TrialResult
 from tune.execution.local import LocalExecutor
@@ -42,7 +41,7 @@ from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.backbones import per_backbone, with_notes
 from tune.spec.loader import load_spec
 from tune.spec.model import backbone_name, load_network
-from tune.spec.resources import Node, allocate, allocate_backbone, give_up_gpus, this_machine
+from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
 from tune.spec.schema import NOTHING_HELD_OUT, Spec, spec_error
 from tune.storage.manifest import new_manifest
 from tune.trial import TrialContext, run_trial
@@ -56,7 +55,7 @@ class Run:
 
     planned: Trial
     context: TrialContext
-    device: torch.device
+    share: Allocation
 
     def train(
         self, step: int | None = None, on_validation: bool = False, ties_to_latest: bool = False
@@ -66,28 +65,32 @@ class Run:
             self.context, trains_on_validation=on_validation, ties_to_latest=ties_to_latest
         )
         report = _report_step if on_validation else _report
-        return run_trial(TrialRequest(self.planned, step), context, self.device, report)
+        with using_threads(self.share.threads):
+            return run_trial(TrialRequest(self.planned, step), context, self.share.device, report)
 
 
 def new_run(spec: Spec, row: AlgorithmSpec, seed: int) -> Run:
     """Of the row's default configuration. The spec holds out one group of domains, or none."""
     name, label = row.name, split_row(row.name)[1]
-    backbone_device, device = _devices(spec)
+    backbone_share, share = _shares(spec)
     data, rows = open_data(spec), {name: row}
     plan, network = lay_out(spec, rows, data), load_network(per_backbone(spec)[label])
     data = with_notes(data, {label: network})
     manifest = new_manifest(spec, rows, plan, data, {label: network})
-    executor = LocalExecutor(backbone_device)
+    executor = LocalExecutor(backbone_share.device)
     if manifest.precision == "auto":
         manifest.precision = executor.native_precision()
-    data = training_data(executor, manifest.precision, data, network)
+    elif manifest.precision == "bf16" != executor.native_precision():
+        warn_of_emulated_bf16(device_name(executor.device))
+    with using_threads(share.threads):
+        data = training_data(executor, manifest.precision, data, network)
 
     cell = Cell(name, plan.test_domains[0], seed)
     planned = Identity(manifest).new_trial(cell, 0, default_config(row))
     inputs = {label: (data, network.trainable)}
     context = TrialContext(manifest, data, {name: row.code}, network.trainable, None, inputs)
-    log.info("Training on %s.", describe_device(device_name(device), manifest))
-    return Run(planned, context, device)
+    log.info("Training on %s.", describe_device(device_name(share.device), manifest))
+    return Run(planned, context, share)
 
 
 def train_once(
@@ -172,19 +175,16 @@ def _chosen_row(spec: Spec, rows: list[str], wanted: str | None) -> str:
     )
 
 
-def _devices(spec: Spec) -> tuple[torch.device, ...]:
+def _shares(spec: Spec) -> tuple[Allocation, Allocation]:
     """For the backbone, and for training."""
-
-    def claim(node: Node) -> tuple[torch.device, ...]:
-        fits = (allocate_backbone, allocate)
-        return tuple(fit(spec, [node], "this machine").claim() for fit in fits)
-
-    node = this_machine()
+    node, where = this_machine(), "this machine"
     try:
-        return claim(node)
+        if allocate_backbone(spec, [node], where).gpus:
+            prove_gpu()
     except UnusableGpuError as error:
         give_up_gpus(spec, f"This machine ({socket.gethostname()})", str(error))
-        return claim(node._replace(gpus=0))
+        node = node._replace(gpus=0)
+    return allocate_backbone(spec, [node], where), allocate(spec, [node], where)
 
 
 def _scores(trial: Trial, rule: Rule, step: int | None) -> dict[str, float | None]:

@@ -29,6 +29,7 @@ from casn.training.checkpoint import serialise
 from casn.training.evaluation import Evaluation
 from casn.training.fitting import Fitter
 from casn.training.metrics import score_majority
+from casn.training.process import isolated
 from casn.training.trainer import DivergedError, Trainer, TrainerConfig
 from tune.events import TrialResult
 from tune.search.pruner import should_prune
@@ -94,7 +95,8 @@ def run_trial(
     """
     attempt = _Attempt(request, context.for_row(request.trial.row), device)
     try:
-        attempt.train(watch, count)
+        with isolated(device):
+            attempt.train(watch, count)
         result = TrialResult(attempt.trial, attempt.checkpoint, predictions=attempt.predictions())
     except DivergedError as error:
         result = TrialResult(replace(attempt.trial, status="diverged", error=str(error)))
@@ -144,7 +146,8 @@ def describe_error(error: BaseException) -> str:
         return f"it called sys.exit({first_line(repr(error.code))}){place_in_user_code(error)}"
     cause = f"{type(error).__name__}: {first_line(error)}{place_in_user_code(error)}"
     if _is_out_of_memory(error):
-        return f"{cause}. It ran out of memory: lower batch_size, or give each trial more resources"
+        advice = "lower batch_size, give each trial more resources, or end what else uses them"
+        return f"{cause}. It ran out of memory: {advice}"
     return cause
 
 

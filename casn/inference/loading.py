@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,13 @@ from casn.errors import InputError, first_line
 from casn.inference.model import Model
 from casn.models.backbones import Backbone, BackboneFactory, load_backbone
 from casn.models.convnets import SMALL_NETWORKS
-from casn.models.device import native_precision
+from casn.models.device import (
+    UnusableGpuError,
+    gpu_faults_explained,
+    native_precision,
+    prove_gpu,
+    release_gpu_memory,
+)
 from casn.models.names import local_path, names_function, parse_name
 from casn.models.pretrained.request import Request
 from casn.models.text import load_text_backbone
@@ -46,7 +53,8 @@ def load_model(
         algorithm: The algorithm's class, if it is your own.
         backbone: The backbone's function, if it is your own. Otherwise another name, folder or
             weights file for it, if it has moved.
-        device: The torch device to run on.
+        device: The torch device to run on. `"auto"` takes a GPU if the model has a backbone and a
+            batch fits there, and else the CPU.
         precision: The backbone's precision: `"fp32"`, `"bf16"`, or `"auto"` for that of training
             unless `device` would have to emulate it.
 
@@ -72,9 +80,33 @@ def load_model(
         )
     if precision not in ("auto", "fp32", "bf16"):
         raise InputError(f"The precision must be auto, fp32 or bf16, not {precision!r}.")
-    path, device = Path(checkpoint).expanduser(), _usable(device)
+    path = Path(checkpoint).expanduser()
     header = read_header(path)
-    code = _checked_code(path, header, algorithm)
+    load = partial(_load, path, header, _checked_code(path, header, algorithm), backbone, precision)
+    if device != "auto":
+        return load(device)
+    if not (header.get("backbone") and torch.cuda.is_available()):
+        return load("cpu")
+    try:
+        return load("cuda")._rehearsed()
+    except Exception as error:  # If the GPU is not to blame, the CPU raises it again.
+        cause = first_line(error)
+    release_gpu_memory()
+    model = load("cpu")
+    log.warning("The model runs on the CPU. %s.", cause)
+    return model
+
+
+@gpu_faults_explained()
+def _load(
+    path: Path,
+    header: Mapping[str, Any],
+    code: type[Algorithm],
+    backbone: Location | None,
+    precision: str,
+    where: str | torch.device,
+) -> Model:
+    device = _usable(where)
     # New networks draw their first weights, which must not move the caller's generator.
     with torch.random.fork_rng([]):
         pretrained = _pretrained(path, header, backbone)
@@ -91,9 +123,15 @@ def load_model(
 
 def _usable(device: str | torch.device) -> torch.device:
     try:
+        if torch.device(device).type == "cuda":
+            prove_gpu(device)
         return torch.empty(0, device=device).device
+    except UnusableGpuError as error:
+        raise UnusableGpuError(f"The device {device} cannot be used: {error}.") from error
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device {device} cannot be used ({first_line(error)}).") from error
+        raise InputError(
+            f"The device {device} cannot be used ({first_line(error)}). Give auto, cpu or cuda:N."
+        ) from error
 
 
 def _checked_code(path: Path, header: Mapping[str, Any], given: object) -> type[Algorithm]:

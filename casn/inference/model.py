@@ -23,6 +23,7 @@ from casn.inference.tabular import kept_columns
 from casn.inference.text import Texts
 from casn.inference.truth import Scoring, read_truth, split_answers
 from casn.models.backbones import Backbone
+from casn.models.device import exact_kernels, gpu_faults_explained
 from casn.models.text import TextBackbone
 
 PROGRESS_SECONDS = 10
@@ -82,7 +83,7 @@ class Model(nn.Module):
                 f", not {tuple(x.shape)}. Its `preprocess` makes one."
             )
         x = x.to(self._device)
-        x = x / 255 if x.ndim == 4 and not x.is_floating_point() else x.float()
+        x = x.float() / 255 if x.ndim == 4 and not x.is_floating_point() else x.float()
         if isinstance(self.frozen, Backbone):
             x = x.contiguous(memory_format=torch.channels_last)
             with torch.autocast(x.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
@@ -242,6 +243,19 @@ class Model(nn.Module):
         return 8 if self._device.type != "cuda" else 64 if self.frozen else 128
 
     @torch.no_grad()
+    def _rehearsed(self) -> "Model":
+        """After a whole batch, whose memory torch then keeps for the real ones."""
+        if isinstance(self.frozen, TextBackbone):
+            texts = self._read(["a " * 512] * SHARD_SIZE, None, Findings())
+            ((_, batch),) = texts.batches(SHARD_SIZE)
+        else:
+            batch = torch.zeros(self._batch_size, *self.input_shape)
+        with exact_kernels(self._device):
+            self(batch).cpu()
+        return self
+
+    @torch.no_grad()
+    @gpu_faults_explained()
     def _logits(self, examples: Features | Pictures | Texts, findings: Findings) -> Tensor:
         """NaN for each example that has no answer."""
         logits = torch.full((len(examples.index), len(self.classes)), torch.nan)
@@ -250,7 +264,8 @@ class Model(nn.Module):
         self.eval()
         try:
             for rows, batch in examples.batches(self._batch_size):
-                answers = self(batch).float().cpu()
+                with exact_kernels(self._device):
+                    answers = self(batch).float().cpu()
                 finite, at = answers.isfinite().all(1), torch.tensor(rows)
                 logits[at[finite]] = answers[finite]
                 overflowed += [examples.place(row) for row in at[~finite].tolist()]

@@ -11,7 +11,6 @@ import pandas as pd
 
 from casn.errors import InputError, first_line
 from casn.inference.loading import load_model
-from casn.models.device import default_device
 from casn.models.names import names_function
 
 SHORTEST_BASE64 = 64
@@ -30,7 +29,7 @@ class Served:
                 checkpoint,
                 algorithm=_imported(algorithm) if isinstance(algorithm, str) else algorithm,
                 backbone=_imported(backbone) if own else backbone,
-                device=default_device() if device == "auto" else device,
+                device=device,
                 precision=precision,
             )
         except InputError as error:

@@ -18,6 +18,7 @@ from casn.data.tables.reader import open_table, read_texts
 from casn.errors import InputError
 from casn.inference.signature import Signature
 from casn.inference.tabular import FrameTable, find_column
+from casn.models.device import exact_kernels
 from casn.models.text import TextBackbone
 
 TAKES = "Give the path of a table, a DataFrame, or a list of strings."
@@ -49,7 +50,8 @@ class Texts:
     def batches(self, size: int) -> Iterator[tuple[list[int], Tensor]]:
         device, bf16 = self.backbone.network.device, self.precision == "bf16"
         for start in range(0, len(self.texts), size):
-            with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            mixed = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
+            with torch.no_grad(), exact_kernels(device), mixed:
                 features = self.backbone(self.texts[start : start + size])
             yield list(range(start, start + len(features))), features.float()
 

@@ -1,7 +1,12 @@
 """Which device trains, and in which precision."""
 
+import gc
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -12,29 +17,42 @@ _BROKEN = "uncorrectable", "launch failure", "launch timed out", "illegal memory
 _CUDA = "CUDA error", "CUDA driver error", "CUDA out of memory", "CUBLAS_STATUS", "CUDNN_STATUS"
 _CUDNN = "cuDNN error", "valid cuDNN algorithm", "unable to find an engine"
 """The last two are what a convolution says when there is no room for its workspace."""
+_ANOTHER = "See what `nvidia-smi` shows, and free the GPU or choose another device"
+log = logging.getLogger("casn")
 
 
 class UnusableGpuError(InputError):
-    """This torch cannot use this machine's GPUs. The message has the cause and the cure."""
+    """This torch cannot use a GPU. The message has the cause and the cure."""
+
+
+def prove_gpu(device: str | torch.device = "cuda") -> None:
+    """By a real operation, since torch also counts the GPUs that it cannot use."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They repeat the error at length.
+            ones = torch.ones(2, 2, device=device)
+            (ones @ ones).sum().item()
+    except Exception as error:  # A torch without CUDA raises AssertionError.
+        raise UnusableGpuError(f"{first_line(error)}. {_cure(error)}") from error
 
 
 def open_gpu() -> torch.device:
-    """Prove by a real operation that torch can use the GPU: it also counts those that it cannot.
-
-    One that is merely full or broken passes, as another GPU of the machine may work.
-    """
+    """A worker's. One that is merely full or broken passes, as the node's others may work."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # They repeat the error at length.
-            ones = torch.ones(2, 2, device="cuda")
-            (ones @ ones).sum().item()
-    except Exception as error:  # A torch without CUDA raises AssertionError.
-        if not any(text in str(error) for text in _FULL + _BROKEN):
-            raise UnusableGpuError(f"{first_line(error)}. {_cure(error)}") from error
+        prove_gpu()
+    except UnusableGpuError as error:
+        if not _is_full_or_broken(error):
+            raise
     return torch.device("cuda")
+
+
+def _is_full_or_broken(error: Exception) -> bool:
+    return any(text in str(error) for text in _FULL + _BROKEN)
 
 
 def _cure(error: Exception) -> str:
     build = f"torch {torch.__version__}"
+    if _is_full_or_broken(error) or "invalid device ordinal" in str(error):
+        return _ANOTHER
     if torch.version.cuda is None:
         return f"Replace {build} with a build for CUDA"
     if "no kernel image" in str(error):
@@ -52,8 +70,48 @@ def is_gpu_fault(error: BaseException) -> bool:
     return known or any(text in str(error) for text in _CUDA + _CUDNN)
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+@contextmanager
+def gpu_faults_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or not is_gpu_fault(error):
+            raise
+        raise UnusableGpuError(f"The GPU failed: {first_line(error)}. {_ANOTHER}.") from error
+
+
+def release_gpu_memory() -> None:
+    """Give what torch has cached back to the others on the GPU."""
+    gc.collect()  # An optimiser's cycles would keep the weights.
+    with suppress(RuntimeError):  # After a CUDA error, every call fails.
+        torch.cuda.empty_cache()
+
+
+@contextmanager
+def exact_kernels(device: torch.device) -> Iterator[None]:
+    """For the block, a GPU's convolutions are repeatable as in DomainBed, and fp32 is not TF32."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as undo:
+
+        def assign(owner: object, name: str, value: object) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if device.type != "cpu":
+            assign(cudnn, "deterministic", True)
+            assign(cudnn, "benchmark", False)
+            # torch refuses to read its older switches once a user has set `fp32_precision`.
+            with suppress(RuntimeError):
+                assign(cudnn, "allow_tf32", False)
+            with suppress(RuntimeError):
+                if (before := torch.get_float32_matmul_precision()) != "highest":
+                    undo.callback(torch.set_float32_matmul_precision, before)
+                    torch.set_float32_matmul_precision("highest")
+            with suppress(AttributeError):  # An older torch has only those.
+                for kernels in (cudnn.conv, torch.backends.cuda.matmul):
+                    if kernels.fp32_precision == "tf32":
+                        assign(kernels, "fp32_precision", "ieee")
+        yield
 
 
 def device_name(device: torch.device) -> str:
@@ -67,6 +125,14 @@ def native_precision(device: torch.device) -> str:
     else:
         native = bool(_cpu_features() & {"avx512_bf16", "amx_tile"})
     return "bf16" if native else "fp32"
+
+
+def warn_of_emulated_bf16(name: str) -> None:
+    log.warning(
+        "The backbone runs in bf16, which the %s lacks and emulates slowly. Use newer hardware, "
+        "or start afresh with train.precision set to fp32.",
+        name,
+    )
 
 
 def _cpu_features() -> set[str]:

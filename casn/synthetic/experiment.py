@@ -19,6 +19,7 @@ from casn.data.splits import OUT_SHARE, make_splits
 from casn.hashing import derive_seed
 from casn.models.backbones import BackboneFactory
 from casn.synthetic.correlation import distance_correlation
+from casn.training.process import isolated, using_threads
 from casn.training.trainer import Trainer, TrainerConfig
 
 log = logging.getLogger("casn")
@@ -29,6 +30,7 @@ IDEAL = "ideal"
 TRAINING_SIZE = 20_000
 TEST_SIZE = 500
 WIDTHS = (64, 32, 128)
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +53,9 @@ class Correlations:
 
 
 def run_experiment(degrees: Sequence[float], seeds: int, steps: int) -> list[Correlations]:
-    threads = torch.get_num_threads()
     # The network is too small to gain from more, and their number would change the last digits.
-    torch.set_num_threads(1)
-    try:
+    with using_threads(1), isolated(CPU):
         return [result for degree in degrees for result in _at_degree(degree, seeds, steps)]
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _at_degree(degree: float, seeds: int, steps: int) -> list[Correlations]:
@@ -107,7 +105,7 @@ def train(row: str, sample: Sample, degree: float, seed: int, steps: int) -> Alg
         backbone=BackboneFactory(build=_mlp),
     )
     splits = make_splits(data.domain, data.domains, data.domains, (), seed)
-    trainer = Trainer(data, splits, config, torch.device("cpu"))
+    trainer = Trainer(data, splits, config, CPU)
     for _ in trainer.train():
         pass
     return trainer.algorithm

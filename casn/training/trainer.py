@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -68,8 +69,11 @@ class Trainer:
 
         # Every generator starts afresh: a reused worker must not remember its last run.
         # A user's algorithm may draw from any of them.
-        for seed_generator in (torch.manual_seed, np.random.seed, random.seed):
-            seed_generator(derive_seed("network", config.seed))
+        seed = derive_seed("network", config.seed)
+        for seed_generator in (torch.default_generator.manual_seed, np.random.seed, random.seed):
+            seed_generator(seed)
+        if device.type == "cuda":  # torch.manual_seed would reset every GPU's.
+            torch.cuda.manual_seed(seed)
         shape, backbone = self.loader.shape, None
         if config.backbone:
             backbone = Featurizer(config.backbone.build(shape[0]), shape, config.precision)
@@ -102,7 +106,7 @@ class Trainer:
 
     def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
         """Train to the end, pausing at each evaluation with `algorithm` as it was measured."""
-        last = self.config.steps - 1
+        last, flushed = self.config.steps - 1, sys.float_info.min / 2 == 0
         # Adam's moments for dead units decay into denormals, which slow a CPU many times.
         torch.set_flush_denormal(True)
         try:
@@ -117,7 +121,7 @@ class Trainer:
                     if between_steps and step < last:
                         between_steps()
         finally:
-            torch.set_flush_denormal(False)
+            torch.set_flush_denormal(flushed)
 
     def _update(self, x: Tensor, y: Tensor, step: int) -> None:
         if step in (0, self.probe_steps):

@@ -1,7 +1,6 @@
 """`casn evaluate`. It imports its libraries when it runs."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
@@ -13,7 +12,15 @@ import typer
 from casn.data import cli as data
 from casn.files import check_new, new_output
 from casn.signals import interruptible
-from tune.cli.models import Checkpoint, OtherBackbone, OwnAlgorithm, Precision, open_model, to_csv
+from tune.cli.models import (
+    Checkpoint,
+    Device,
+    OtherBackbone,
+    OwnAlgorithm,
+    Precision,
+    open_model,
+    to_csv,
+)
 
 if TYPE_CHECKING:
     from casn.inference.evaluation import EvaluationResult
@@ -46,13 +53,14 @@ def evaluate(
     algorithm: OwnAlgorithm = None,
     backbone: OtherBackbone = None,
     precision: Precision = "auto",
+    device: Device = "auto",
     decimal: data.Decimal = None,
 ) -> None:
     """Score a model on labelled data: overall, by domain and by class."""
     with interruptible(), redirect_stdout(sys.stderr):
         if errors:
             check_new(errors)
-        model, _ = open_model(checkpoint, algorithm, backbone, precision)
+        model, _ = open_model(checkpoint, algorithm, backbone, precision, device)
         result = model.evaluate(dataset, decimal=decimal)
         wrong = result.errors
         if errors:
@@ -73,7 +81,8 @@ def _describe(result: "EvaluationResult") -> str:
     if len(domains) != 1:
         lines.append(("(overall)", size, "", *result.overall.values()))
     if len(classes) <= WIDEST_MATRIX:
-        matrix = _grid(["true \\ predicted", *confusion], confusion.itertuples(name=None))
+        header = ["true \\ predicted", *map(_cell, confusion)]
+        matrix = _grid(header, confusion.itertuples(name=None))
     else:
         pairs = result.errors.fillna("(no answer)").value_counts(["label", "predicted"])
         commonest = pairs.head(WIDEST_MATRIX).reset_index().itertuples(index=False, name=None)
@@ -93,15 +102,17 @@ def _heading(name: Any) -> str:
     return HEADINGS.get(name, name.replace("_", " "))
 
 
-def _grid(header: Sequence[Any], lines: Iterable[Sequence[Any]]) -> str:
+def _grid(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
     from analysis.tables.text import markdown_grid
 
-    return markdown_grid([*map(_cell, header)], [[*map(_cell, line)] for line in lines])
+    return markdown_grid(header, [[*map(_cell, line)] for line in lines])
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, str):  # A name must not steer the terminal.
-        return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", value)
+    from analysis.tables.text import _escape
+
+    if isinstance(value, str):
+        return _escape(value)
     if value is None or value != value:
         return "missing"
     return f"{100 * value:.1f}" if isinstance(value, float) else f"{value:,}"

@@ -42,6 +42,13 @@ Precision = Annotated[
         help="The precision of the backbone. auto is that of training, if this hardware has it.",
     ),
 ]
+Device = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|cpu|cuda:N",
+        help="Where the model runs. auto is a GPU if the model has a backbone and fits there.",
+    ),
+]
 
 
 @dataclass
@@ -58,11 +65,9 @@ def open_model(
     algorithm: str | None,
     backbone: str | None,
     precision: str,
-    device: str | None = None,
+    device: str,
 ) -> "tuple[Model, OwnCode]":
-    """On a GPU if there is one, unless `device` is given."""
     from casn.inference.loading import load_model
-    from casn.models.device import default_device
     from tune.search.rows import load_entry
     from tune.spec.plugins import user_function
 
@@ -86,7 +91,7 @@ def open_model(
             checkpoint,
             algorithm=code.algorithm if code else None,
             backbone=function.function if function else backbone,
-            device=device or default_device(),
+            device=device.lower(),
             precision=precision.lower(),
         )
         if function:

@@ -10,7 +10,15 @@ import typer
 from casn.data import cli as data
 from casn.errors import InputError
 from casn.signals import interruptible
-from tune.cli.models import Checkpoint, OtherBackbone, OwnAlgorithm, Precision, open_model, to_csv
+from tune.cli.models import (
+    Checkpoint,
+    Device,
+    OtherBackbone,
+    OwnAlgorithm,
+    Precision,
+    open_model,
+    to_csv,
+)
 
 app = typer.Typer()
 
@@ -40,6 +48,7 @@ def predict(
     algorithm: OwnAlgorithm = None,
     backbone: OtherBackbone = None,
     precision: Precision = "auto",
+    device: Device = "auto",
     decimal: data.Decimal = None,
 ) -> None:
     """Label images, or a table's rows or texts, and print the labels as CSV."""
@@ -53,7 +62,7 @@ def predict(
             raise InputError(
                 f"Give one folder or table, or several image files. {whole[0]} came with others."
             )
-        model, _ = open_model(checkpoint, algorithm, backbone, precision)
+        model, _ = open_model(checkpoint, algorithm, backbone, precision, device)
         frame = model.predict(
             inputs if len(inputs) > 1 else inputs[0],
             decimal=decimal,

@@ -9,7 +9,7 @@ import ray
 
 from casn.data.images.feature_cache import FeatureCache, FrozenBackbone, Shard, embed
 from casn.errors import InputError, first_line
-from casn.models.device import UnusableGpuError, is_gpu_fault
+from casn.models.device import UnusableGpuError, is_gpu_fault, warn_of_emulated_bf16
 from tune.execution.gpus import Gpu, own_gpu
 from tune.execution.nodes import NodePool
 from tune.progress import feature_progress
@@ -56,6 +56,9 @@ def fill_cache(
         return
     kind = "GPUs" if allocation.gpus else "CPUs"
     log.info("Computing features on %s, in %s.", kind, precision)
+    if precision == "bf16" != pool.native_precision():
+        slow = {one.device for one in pool.hardware if one.precision != "bf16"}
+        warn_of_emulated_bf16(" or ".join(sorted(slow)))
     remote = ray.remote(
         num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_restarts=2, max_task_retries=2
     )(Embedder)

@@ -8,7 +8,7 @@ import torch
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset
 from casn.data.images.feature_cache import FeatureCache, FrozenBackbone, embed
-from casn.models.device import native_precision
+from casn.models.device import gpu_faults_explained, native_precision
 from tune.events import Listener
 from tune.progress import feature_progress
 from tune.search.queue import TrialQueue, TrialRequest
@@ -29,6 +29,7 @@ class LocalExecutor:
     def native_precision(self) -> str:
         return native_precision(self.device)
 
+    @gpu_faults_explained()
     def fill_cache(self, cache: FeatureCache, backbone: FrozenBackbone, precision: str) -> None:
         missing, backbone = cache.missing(), backbone.to(self.device)
         with feature_progress(cache, missing) as advance:

@@ -5,6 +5,7 @@ import math
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,11 @@ class NodePool:
             sizes = self._sizes()
             self.allocation = allocate(self.spec, sizes, "Ray's largest node")
             self.backbone = allocate_backbone(self.spec, sizes, "Ray's largest node")
-            self._await_answers()
+        if 0 < self.backbone.gpus < 1 and any(one.exclusive for one in self.hardware):
+            log.info("A GPU is in exclusive mode, so each worker gets a whole GPU.")
+            self.allocation = replace(self.allocation, gpus=math.ceil(self.allocation.gpus))
+            self.backbone = replace(self.backbone, gpus=1)
+        self._await_answers()
 
     def cannot_open(self, gpu: Gpu, fault: str) -> None:
         """The fault is the whole node's, such as its driver, unless a GPU has worked there."""

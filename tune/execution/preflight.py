@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +98,8 @@ class Hardware(NamedTuple):
     device: str
     precision: str
     """What `auto` means on it."""
+    exclusive: bool = False
+    """Whether the node has a GPU that takes only one process."""
 
 
 def try_device(allocation: Allocation) -> Hardware | str:
@@ -104,7 +108,15 @@ def try_device(allocation: Allocation) -> Hardware | str:
         device = allocation.claim()
     except UnusableGpuError as error:
         return str(error)
-    return Hardware(device_name(device), native_precision(device))
+    exclusive = bool(allocation.gpus) and _has_exclusive_gpu()
+    return Hardware(device_name(device), native_precision(device), exclusive)
+
+
+def _has_exclusive_gpu() -> bool:
+    """torch does not tell. AMD's GPUs have neither this mode nor this program."""
+    query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    found = shutil.which(query[0])
+    return bool(found) and b"Exclusive" in subprocess.run(query, capture_output=True).stdout
 
 
 def start_trying_gpu(node_id: str, allocation: Allocation) -> Any:

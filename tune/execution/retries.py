@@ -9,6 +9,7 @@ from typing import NamedTuple
 import ray
 
 from analysis.record.schema import Trial
+from casn.models.device import warn_of_emulated_bf16
 from tune.events import Listener, TrialResult
 from tune.execution.gpus import Capacity, Gpu, GpuHealth
 from tune.search.queue import TrialQueue, TrialRequest
@@ -28,6 +29,8 @@ class Worker:
     host: str
     log: str | None
     gpu: Gpu | None
+    emulator: str | None = None
+    """The name of its device, if that lacks the bf16 in which its trials run."""
 
 
 @dataclass(repr=False)
@@ -97,6 +100,9 @@ class Dispatcher:
 
     def hear(self, ticket: str, heartbeat: Heartbeat) -> None:
         if out := self.out.get(ticket):
+            name = heartbeat.worker.emulator
+            if name and all(known.emulator != name for known in self.workers.values()):
+                warn_of_emulated_bf16(name)
             out.worker = self.workers[heartbeat.worker.actor] = heartbeat.worker
             self.listener.on_progress(out.request.trial, out.worker.host, heartbeat.step)
             if heartbeat.so_far:

@@ -1,7 +1,6 @@
 """The actor that runs one trial after another, with the data kept loaded."""
 
 import copy
-import gc
 import os
 import socket
 import threading
@@ -16,7 +15,7 @@ import torch
 from ray import tune as ray_tune
 
 from analysis.record.schema import Trial
-from casn.models.device import UnusableGpuError
+from casn.models.device import UnusableGpuError, device_name, native_precision, release_gpu_memory
 from tune.events import TrialResult
 from tune.execution.gpus import own_gpu
 from tune.execution.retries import GpuFault, Heartbeat, Worker
@@ -37,9 +36,15 @@ class TrialWorker(ray_tune.Trainable):
     """It trains on a thread of its own, so that training never waits for the driver."""
 
     def setup(self, config: dict[str, Any], context: TrialContext, allocation: Allocation) -> None:
-        self.context, self.unusable = context, ""
+        self.context, self.unusable, emulator = context, "", None
+        if not allocation.gpus:  # Ray leaves them in sight, also of a user's algorithm.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         try:
             self.device = allocation.claim()
+            if context.backbone and context.manifest.precision == "bf16":
+                with suppress(RuntimeError):  # A broken GPU, which its first trial will show.
+                    if native_precision(self.device) != "bf16":
+                        emulator = device_name(self.device)
         except UnusableGpuError as error:
             self.unusable = str(error)
         runtime, host = ray.get_runtime_context(), socket.gethostname()
@@ -49,7 +54,7 @@ class TrialWorker(ray_tune.Trainable):
             self.place["gpu_ids"] = os.environ.get("CUDA_VISIBLE_DEVICES")
         if name := os.environ.get("SLURMD_NODENAME"):
             self.place["slurm_node"] = name
-        self.me = Worker(runtime.current_actor, node, host, _log_path(), gpu)
+        self.me = Worker(runtime.current_actor, node, host, _log_path(), gpu, emulator)
         self.introduced = self.idle = False
         self.first_kept: int | None = None
         self.reset_config(config)
@@ -120,9 +125,8 @@ def _tidy_up(device: torch.device) -> int:
     """Give cached GPU memory back to the trials that share it. Returns the bytes still kept."""
     kept = 0
     if device.type == "cuda":
-        gc.collect()  # An optimiser's cycles would keep the weights.
-        with suppress(RuntimeError):  # After a CUDA error, every call fails.
-            torch.cuda.empty_cache()
+        release_gpu_memory()
+        with suppress(RuntimeError):
             kept += torch.cuda.memory_allocated()
     with suppress(OSError):  # Mapped files and Ray's objects are shared, and no leak.
         _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())

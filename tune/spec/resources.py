@@ -38,13 +38,21 @@ class Allocation:
         # A share cannot span two GPUs.
         return min(by_cpus, int(node.gpus) * int(1 / self.gpus + 1e-9)) if self.gpus else by_cpus
 
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda" if self.gpus else "cpu")
+
     def claim(self) -> torch.device:
         """In a worker: limit torch to this share of the machine, and give the device to use.
 
         It raises UnusableGpuError, and never takes a CPU in place of a GPU.
         """
-        torch.set_num_threads(max(1, int(self.cpus)))
-        return open_gpu() if self.gpus else torch.device("cpu")
+        torch.set_num_threads(self.threads)
+        return open_gpu() if self.gpus else self.device
 
 
 def this_machine() -> Node:

@@ -17,6 +17,7 @@ from casn.errors import InputError
 from casn.files import cache_root, write_atomically
 from casn.hashing import digest
 from casn.models.backbones import Backbone
+from casn.models.device import exact_kernels
 from casn.models.text import TextBackbone
 
 SHARD_SIZE = 64
@@ -110,7 +111,7 @@ def embed(backbone: FrozenBackbone, files: Sequence[Any], precision: str) -> np.
         images = images.to(device, memory_format=torch.channels_last)
         # Small batches stay in a CPU's caches; a GPU wants large ones.
         batches = images.split(SHARD_SIZE if device.type == "cuda" else 8)
-    with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
+    with exact_kernels(device), torch.autocast(device.type, torch.bfloat16, precision == "bf16"):
         features = torch.cat([backbone(batch).float() for batch in batches])
     return features.cpu().numpy()
 

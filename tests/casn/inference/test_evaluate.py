@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 from sklearn import metrics
 
 import casn
@@ -163,3 +164,14 @@ def test_labels_that_are_all_strange_are_refused(models, frame, workshop):
         models["table"].evaluate(frame.assign(label=1))
     with pytest.raises(casn.InputError, match="class/file"):
         models["frozen"].evaluate(workshop / "images/c/cat")
+
+
+def test_names_are_no_markup_in_the_printed_tables(cli, swept, frame, tmp_path):
+    frame = frame.assign(domain="north|south")
+    frame.loc[0, "label"] = "<b>x|y"
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    printed = cli("evaluate", swept["table"].best.checkpoint, tmp_path / "new.csv").out
+    rendered = MarkdownIt().enable("table").render(printed)
+    assert rendered.count("<td>north|south</td>") == 1
+    assert rendered.count("<td>&lt;b&gt;x|y</td>") == 2  # Among the classes, and in the matrix.
+    assert "<b>" not in rendered

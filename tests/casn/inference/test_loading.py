@@ -157,3 +157,59 @@ def test_a_gpu_agrees_with_the_cpu(swept, kind):
     )
     data = one.spec.dataset
     np.testing.assert_allclose(gpu.probabilities(data), cpu.probabilities(data), atol=0.02)
+
+
+@pytest.fixture
+def gpu_with_room_for(monkeypatch):
+    """The CPU plays a GPU, which runs out of memory in any larger batch."""
+
+    def arrange(batch):
+        move, empty, ones = torch.nn.Module.to, torch.empty, torch.ones
+        opened = []
+
+        def on_cpu(make):
+            def made(*size, device=None, **options):
+                opened.append(str(device) == "cuda")
+                return make(*size, **options, device=None if str(device) == "cuda" else device)
+
+            return made
+
+        def limit(model, inputs):
+            if len(inputs[0]) > batch:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+
+        def to(module, *arguments, **options):
+            if isinstance(module, casn.Model) and any(opened):
+                module.register_forward_pre_hook(limit)
+                opened.clear()
+            return move(module, *arguments, **options)
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch, "empty", on_cpu(empty))
+        monkeypatch.setattr(torch, "ones", on_cpu(ones))
+        monkeypatch.setattr(torch.nn.Module, "to", to)
+
+    return arrange
+
+
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_a_gpu_that_holds_the_model_but_no_batch_is_left_for_the_cpu(
+    cli, swept, workshop, reviews, gpu_with_room_for, kind
+):
+    images = swept["frozen"].best.checkpoint, workshop / "images/c"
+    words = "predict", *(images if kind == "images" else (reviews.checkpoint, reviews.file))
+    expected = cli(*words).out
+    gpu_with_room_for(1)
+    found, insisting = cli(*words), cli(*words, "--device=cuda")
+    assert (found.status, found.out) == (0, expected)
+    assert (insisting.status, insisting.out) == (2, "")
+    assert all("CUDA out of memory" in one.err for one in (found, insisting))
+
+
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_a_gpu_with_room_is_taken(swept, reviews, gpu_with_room_for, kind):
+    checkpoint = swept["frozen"].best.checkpoint if kind == "images" else reviews.checkpoint
+    gpu_with_room_for(1000)
+    model = casn.load_model(checkpoint, device="auto")
+    with pytest.raises(torch.OutOfMemoryError):
+        model(torch.empty(1).expand(1001, *model.input_shape))

@@ -1,13 +1,7 @@
 import pytest
 import torch
 
-from casn.models.device import default_device, gains_from_winograd, native_precision
-
-
-@pytest.mark.parametrize(("available", "expected"), [(True, "cuda"), (False, "cpu")])
-def test_cuda_is_used_where_torch_finds_it(monkeypatch, available, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
-    assert default_device().type == expected
+from casn.models.device import gains_from_winograd, native_precision
 
 
 @pytest.mark.parametrize(

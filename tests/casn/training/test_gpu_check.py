@@ -13,6 +13,7 @@ import sys
 for name in "ray mlflow optuna pydantic pandas pyarrow transformers kornia tune analysis".split():
     sys.modules[name] = None
 import gpu
+gpu.native_precision = lambda device: "bf16"
 gpu.main()
 """
 
@@ -27,5 +28,6 @@ def test_the_gpu_checks_cpu_form_passes_without_the_sweeps_libraries():
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("| ok ") == 2 * len(NETWORKS)
+    assert result.stdout.count("| ok ") == 3 * len(NETWORKS)
+    assert result.stdout.count("| images, bf16 ") == len(NETWORKS)
     assert "already on the device" in result.stdout

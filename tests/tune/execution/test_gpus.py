@@ -158,14 +158,27 @@ def test_a_convolution_without_room_is_the_gpus_fault_and_a_wrong_shape_is_not()
     assert not is_gpu_fault(RuntimeError("mat1 and mat2 shapes cannot be multiplied"))
 
 
-def test_train_stops_on_an_unusable_gpu_only_if_it_was_asked_for(cuda_says, cli, tmp_path):
-    cuda_says("The NVIDIA driver on your system is too old")
+@pytest.fixture
+def spec(tmp_path):
     for domain, label, i in itertools.product("abc", "xy", range(5)):
         (folder := tmp_path / "images" / domain / label).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), (ord(domain), ord(label), i)).save(folder / f"{i}.png")
     (spec := tmp_path / "spec.yaml").write_text(
         "{dataset: images, test_domains: [c], model: {backbone: convnet-tiny}, train: {steps: 1}}"
     )
+    return spec
+
+
+@pytest.mark.parametrize(("native", "warned"), [(False, True), (True, False)])
+def test_train_warns_of_emulated_bf16(cli, spec, monkeypatch, native, warned):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_tile": native}, raising=False)
+    settings = "train.precision=bf16", "resources.gpus=0", "space.batch_size=2"
+    result = cli("train", spec, "--algorithm=erm", *(f"--set={one}" for one in settings))
+    assert (result.status, "train.precision" in result.err) == (0, warned)
+
+
+def test_train_stops_on_an_unusable_gpu_only_if_it_was_asked_for(cuda_says, cli, spec):
+    cuda_says("The NVIDIA driver on your system is too old")
     asked = cli("train", spec, "--algorithm=erm", "--set=resources.gpus=1")
     assert (asked.status, asked.out) == (2, "")
     assert "has a GPU that torch cannot use: The NVIDIA driver" in asked.err

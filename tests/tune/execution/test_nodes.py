@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import ray
+from PIL import Image
 from ray.cluster_utils import Cluster
 
 import casn
@@ -161,6 +162,32 @@ def test_with_one_of_two_gpus_failing_all_30_trials_finish(cluster, moody, tmp_p
     spec = moody({"mood": 6}, seeds=range(30), resources={"gpus": 1})
     assert casn.run_sweep(spec, tmp_path / "out").complete
     assert Counter(trial["worker"]["gpu_ids"] for trial in trials(tmp_path / "out")) == {"1": 30}
+
+
+def test_an_old_gpu_in_exclusive_mode_gets_one_trial_and_a_warning_of_bf16(
+    cluster, small, tmp_path, caplog
+):
+    (program := tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\ncase "$*" in *--query-gpu=compute_mode*) echo Exclusive_Process; esac'
+    )
+    program.chmod(0o755)
+    old = {"GPU_PRECISION": "fp32", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    cluster.add_node(num_cpus=2, num_gpus=1, env_vars=LOGICAL_GPUS | old)
+    for domain, label, i in ((d, c, i) for d in "abc" for c in "xy" for i in range(5)):
+        (folder := tmp_path / "images" / domain / label).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (ord(domain), ord(label), i)).save(folder / f"{i}.png")
+    spec = small(
+        dataset=tmp_path / "images",
+        algorithms=["erm"],
+        model={"backbone": "convnet-tiny"},
+        train={"steps": 1, "precision": "bf16"},
+        space__batch_size=2,
+        resources={"gpus": 0.25},
+    )
+    assert casn.run_sweep(spec, tmp_path / "out").complete
+    workers = [trial["worker"] for trial in trials(tmp_path / "out")]
+    warned = sum("train.precision" in message for message in caplog.messages)
+    assert ([one["gpus"] for one in workers], warned) == ([1, 1], 1)
 
 
 def test_a_gpu_that_torch_cannot_use_stops_the_sweep_before_it_trains(cluster, small, tmp_path):

@@ -1,5 +1,6 @@
 """Which resources a sweep takes, on a cluster that is only a list of nodes."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -157,3 +158,23 @@ def test_computing_features_asks_an_autoscaler_for_more(cluster, monkeypatch, au
     monkeypatch.setattr(features, "ray", SimpleNamespace(**fake, kill=lambda actor: None))
     assert len(list(features._embed_all(hire, list(range(20)), [], inspected(frozen=True)))) == 20
     assert len(actors) == hired
+
+
+def test_a_gpu_in_exclusive_mode_gets_one_worker_and_the_heads_keep_the_cpus(cluster):
+    cluster.add("big", 64, 2, Hardware("A100", "bf16", exclusive=True))
+    pool = inspected(frozen=True)
+    assert (pool.backbone_slots, pool.slots) == (2, 64)
+
+
+@pytest.mark.parametrize(("precision", "warned"), [("bf16", True), ("fp32", False)])
+def test_an_old_gpu_that_would_compute_features_in_bf16_is_named(
+    cluster, monkeypatch, caplog, precision, warned
+):
+    cluster.add("new", 4, 1)
+    cluster.add("old", 4, 1, Hardware("V100", "fp32"))
+    monkeypatch.setattr(features, "ray", SimpleNamespace(remote=lambda **_: str, put=str))
+    monkeypatch.setattr(features, "feature_progress", lambda *_: nullcontext())
+    monkeypatch.setattr(features, "_embed_all", lambda *_: [])
+    cache = SimpleNamespace(missing=lambda: ["shard"])
+    features.fill_cache(cache, None, precision, inspected(frozen=True))
+    assert ("V100" in caplog.text, "H100" in caplog.text) == (warned, False)

@@ -3,6 +3,7 @@
 The probe is replaced when its module is imported, so Ray's own processes never load torch.
 """
 
+import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
@@ -19,6 +20,8 @@ class StandIn(SourceFileLoader):
     def exec_module(self, module):
         super().exec_module(module)
         module.open_gpu = lambda: module.torch.device("cpu")
+        if precision := os.environ.get("GPU_PRECISION"):
+            module.native_precision = lambda device: precision
 
 
 sys.meta_path.insert(0, StandIn)
