@@ -64,6 +64,9 @@ class Run:
         context = replace(
             self.context, trains_on_validation=on_validation, ties_to_latest=ties_to_latest
         )
+        log.info(
+            "Training on %s.", describe_device(device_name(self.share.device), context.manifest)
+        )
         report = _report_step if on_validation else _report
         with using_threads(self.share.threads):
             return run_trial(TrialRequest(self.planned, step), context, self.share.device, report)
@@ -89,7 +92,6 @@ def new_run(spec: Spec, row: AlgorithmSpec, seed: int) -> Run:
     planned = Identity(manifest).new_trial(cell, 0, default_config(row))
     inputs = {label: (data, network.trainable)}
     context = TrialContext(manifest, data, {name: row.code}, network.trainable, None, inputs)
-    log.info("Training on %s.", describe_device(device_name(share.device), manifest))
     return Run(planned, context, share)
 
 
