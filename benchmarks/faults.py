@@ -128,7 +128,7 @@ class Rig:
         return any(
             point["timestamp"] > 1000 * since
             for run, names in zip(runs, tags, strict=True)
-            if "casn.trial" not in names
+            if "casn.started" not in names
             for point in run["data"].get("metrics", [])
         )
 
@@ -215,7 +215,11 @@ def mirror_faults(rig: Rig, trials: dict[str, Any]) -> Iterator[str]:
     client = MlflowClient(rig.uri)
     experiment = client.get_experiment_by_name("faults").experiment_id
     runs = client.search_runs([experiment], max_results=50_000)
-    live = sum("mlflow.casn.live" in run.data.tags for run in runs)
+    live = sum(  # A run that is written only at its trial's end has the trial's own start.
+        run.info.start_time != round(1000 * float(run.data.tags["casn.started"]))
+        for run in runs
+        if "casn.started" in run.data.tags
+    )
     print(f"MLflow has {points:,} points, and {live} of its runs began while their trials ran.")
     yield from (
         f"{run.info.run_name} is {run.info.status}" for run in runs if run.info.status != "FINISHED"
