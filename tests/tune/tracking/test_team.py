@@ -165,8 +165,8 @@ def test_artifacts_reach_a_bucket_once_they_can(
         keys = (one["Key"] for one in bucket.list_objects_v2(Bucket="models")["Contents"])
         return sorted(key.split("/")[1] for key in keys if key.endswith(name) and part in key)
 
-    def statuses():
-        client, (run, *_) = mlflow_runs(team.uri)
+    def statuses(name="small"):
+        client, (run, *_) = mlflow_runs(team.uri, name)
         return [one.info.status for one in client.search_runs([run.info.experiment_id])]
 
     spec, folder = small(algorithms="erm", tracking__uri=team.uri), tmp_path / "sweep"
@@ -179,12 +179,18 @@ def test_artifacts_reach_a_bucket_once_they_can(
     assert statuses() == ["FINISHED"] * 3
     refusal = cli("sync", folder)
     assert (refusal.status, "NoSuchBucket" in refusal.err) == (1, True)
+    refit = "refit", folder, "--checkpoint", tmp_path / "final.st", "--register", "mine"
+    assert cli(*refit).status == 2
+    client = mlflow.MlflowClient(team.uri)
+    client.rename_experiment("1", "renamed")
 
     bucket.create_bucket(Bucket="models")
     for _ in range(2):
         assert cli("sync", folder).status == 0
         assert held("report.html") == held(".safetensors", "/models/") == ["1"]
-    assert statuses() == ["FINISHED"] * 3
+        assert "models:/mine/1 " in cli(*refit).out
+    assert statuses("renamed") == ["FINISHED"] * 4
+    assert [model.status for model in client.search_logged_models(["1"])] == ["READY"] * 2
     assert winner_agrees(team.uri, folder)
 
     # A sweep that writes to the server's database finds the same bucket.
