@@ -8,17 +8,18 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import ACCURACY, METRICS
-from analysis.record.rows import join_row, split_row
+from analysis.record.rows import rows_named
+from analysis.record.rules import RULES, SelectedTrial, best_of
 from analysis.record.schema import Cell, canonical, domain_label, short_label
 from analysis.record.sweep import Record
+from analysis.record.ties import leaders
 from analysis.record.wording import listed
-from analysis.selection.outcomes import COMBINED_ROW, Outcome, rows_named
+from analysis.selection.outcomes import Outcome
 from analysis.selection.retrain import retrain_command
-from analysis.selection.rules import SelectedTrial, best_of, checkpoint_of, describe_rule
-from analysis.selection.ties import leaders
+from analysis.selection.winners import checkpoint_of
 from analysis.sources.open import open_record
 from analysis.tables.text import html_table
+from casn.metrics import ACCURACY, METRICS, Metric
 
 T = TypeVar("T")
 MOST_OFFERED = 30
@@ -49,7 +50,7 @@ class BestConfig:
     test_accuracy: float
     """The accuracy on the held-out domain, from 0 to 1. If none is held out, it is the mean over
     the domains' test rows. Those examples had no part in the choice."""
-    metric: str = ACCURACY
+    metric: str = ACCURACY.name
     """The spec's metric, which chose the trial."""
     val_score: float | None = None
     """Like `val_accuracy`, by that metric."""
@@ -85,7 +86,7 @@ class BestConfig:
         return [
             ("trial", f"{self.trial} of seed {self.seed}, at step {self.step}"),
             ("chosen as", self.basis),
-            ("selection", describe_rule(self.selection, self.metric)),
+            ("selection", RULES[self.selection].describe(METRICS[self.metric])),
             ("validation", self._shown(self.val_score, self.val_accuracy)),
             (scored, self._shown(self.test_score, self.test_accuracy)),
             *((name, short(value)) for name, value in self.hparams.items()),
@@ -94,10 +95,9 @@ class BestConfig:
         ]
 
     def _shown(self, score: float | None, accuracy: float) -> str:
-        if self.metric == ACCURACY:
-            return f"{accuracy:.1%}"
-        own = "undefined" if score is None else f"{score:.1%}"
-        return f"{METRICS[self.metric]} {own}, accuracy {accuracy:.1%}"
+        if (metric := METRICS[self.metric]) is ACCURACY:
+            return ACCURACY.shown(accuracy)
+        return f"{metric} {metric.shown(score)}, accuracy {ACCURACY.shown(accuracy)}"
 
 
 def short(value: object) -> str:
@@ -143,7 +143,7 @@ def best_config(
     for warning in record.warnings:
         log.warning("%s", warning)
     winner, basis = choose(record, algorithm, test_domain, seed)
-    return describe(record, winner, algorithm and algorithm.lower(), basis)
+    return describe(record, winner, algorithm, basis)
 
 
 def choose(
@@ -156,10 +156,10 @@ def choose(
         raise ResultsError(f"Each held-out domain has its own winner. Set test_domain: {known}.")
     rows = list(record.manifest.plan.budgets)
     if algorithm is not None:
-        rows = [cells[0].row] if algorithm.lower() in rows else rows_named(algorithm, rows)
+        rows = rows_named(algorithm, record.manifest.planned_rows)
     outcomes = [Outcome(record, cell, rows) for cell in cells if cell.row == cells[0].row]
 
-    winner, basis = _across_seeds(outcomes, METRICS[record.manifest.settings.metric])
+    winner, basis = _across_seeds(outcomes, record.manifest.metric)
     if winner is None:
         where = f" on {cells[0].label}" if cells[0].test_domains else ""
         raise ResultsError(
@@ -177,10 +177,8 @@ def matching_cells(
     plan = record.manifest.plan
     rows = list(plan.budgets)
     if algorithm is not None:
-        combined = (join_row(COMBINED_ROW, split_row(v)[1]) for v in rows_named(COMBINED_ROW, rows))
-        rows = list(dict.fromkeys([*rows, *combined]))
-        on_each = [row for row in rows if split_row(row)[0] == algorithm.lower()]
-        rows = on_each or _only("algorithm", algorithm.lower(), rows)
+        called = [label for label, row in record.rows.items() if row.is_called(algorithm)]
+        rows = called or _only("algorithm", algorithm, list(dict.fromkeys([*rows, *record.rows])))
     domains = {domain_label(domains) or "none": domains for domains in plan.test_domains}
     label = None if test_domain is None else str(test_domain)
     if not plan.holds_out and label not in (None, *domains):
@@ -201,9 +199,11 @@ def matching_cells(
 def describe(
     record: Record, winner: SelectedTrial, row: str | None, basis: str = "the winner of its cell"
 ) -> BestConfig:
-    checkpoint, links = checkpoint_of(record, winner), record.links
+    """`row` is what the user asked for, which may be a row that picks among variants."""
+    checkpoint, links, own = checkpoint_of(record, winner), record.links, winner.trial.row
+    pickers = (one for one in record.rows.values() if own in one.picks_among)
     return BestConfig(
-        algorithm=join_row(split_row(row or winner.trial.row)[0], split_row(winner.trial.row)[1]),
+        algorithm=next((one.label for one in pickers if one.is_called(row or "")), own),
         test_domain=domain_label(winner.trial.test_domains) or None,
         seed=winner.trial.seed,
         trial=winner.trial.index,
@@ -215,7 +215,7 @@ def describe(
         val_score=winner.val_score,
         test_score=winner.test_score,
         checkpoint=checkpoint,
-        selection=record.rule,
+        selection=record.rule.name,
         basis=basis,
         retrain=None if checkpoint or record.from_domainbed else retrain_command(record, winner),
         mlflow_run=links.runs.get(winner.trial.key) if links else None,
@@ -232,7 +232,7 @@ def _only(kind: str, wanted: T | None, known: list[T]) -> list[T]:
     return [wanted]
 
 
-def _across_seeds(outcomes: Sequence[Outcome], metric: str) -> tuple[SelectedTrial | None, str]:
+def _across_seeds(outcomes: Sequence[Outcome], metric: Metric) -> tuple[SelectedTrial | None, str]:
     if len(outcomes) == 1:
         return outcomes[0].winner, f"the best validation {metric} for this seed"
     tried = [
@@ -247,7 +247,7 @@ def _across_seeds(outcomes: Sequence[Outcome], metric: str) -> tuple[SelectedTri
         by_config = [list(filter(None, (seed[key] for seed in tried))) for key in sorted(tried[0])]
         if whole := [runs for runs in by_config if len(runs) == len(tried)]:
             whole.sort(key=lambda runs: (runs[0].trial.index, runs[0].trial.row))
-            means = dict(enumerate(fmean(one.val_score for one in runs) for runs in whole))
+            means = [fmean(one.merit for one in runs) for runs in whole]
             best = whole[leaders(means, whole[0][0].trial.tie_tolerance)[-1]]  # As within a cell.
             return best_of(best), f"the best mean validation {metric} over seeds, at its best seed"
     return best_of(one.winner for one in outcomes), "the winner of the seed that validated best"

@@ -8,13 +8,14 @@ import pandas as pd
 from scipy.special import softmax
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import METRICS
 from analysis.record.predictions import StoredPredictions
 from analysis.record.reader import predictions_path, read_trial, trial_path
+from analysis.record.rules import held_out_score
 from analysis.record.schema import Cell, Trial
 from analysis.record.sweep import Record
 from analysis.selection.outcomes import outcome
-from analysis.selection.rules import Rule, held_out_score, kept_file
+from analysis.selection.winners import kept_file
+from casn.metrics import METRICS
 
 PLACE = ("algorithm", "test_domain", "seed", "trial")
 TRIAL_COLUMNS = (
@@ -24,7 +25,7 @@ SCORES = ("val_score", "test_score")
 
 
 def trials_frame(record: Record) -> pd.DataFrame:
-    rule, winning = Rule.of(record), _winning_steps(record)
+    rule, winning = record.rule, _winning_steps(record)
     lines, scores = [], []
     for trial in _competing(record):
         best = rule.pick(trial)
@@ -41,20 +42,20 @@ def trials_frame(record: Record) -> pd.DataFrame:
 
 
 def curves_frame(record: Record) -> pd.DataFrame:
-    rule, winning = Rule.of(record), _winning_steps(record)
+    rule, winning = record.rule, _winning_steps(record)
     scores = [f"{side}_{metric}" for metric in METRICS for side in ("val", "test")]
     lines: list[dict[str, Any]] = []
     for trial in (trial for trial in _competing(record) if trial.steps):
-        validation = {metric: rule.scores(trial, metric) for metric in METRICS}
+        validation = {name: rule.scores(trial, metric) for name, metric in METRICS.items()}
         # A record is read without the losses, which would fill most of its memory.
         path = trial_path(record.folder, trial.key)
         measured = (read_trial(path) if path.is_file() else trial).metrics
         for i, step in enumerate(trial.steps):
             line = dict(zip(PLACE, _place(trial), strict=True))
             line |= {"step": step, "selected": winning.get(trial.key) == step}
-            for metric in METRICS:
-                line[f"val_{metric}"] = validation[metric].get(step)
-                line[f"test_{metric}"] = held_out_score(trial, i, metric)
+            for name, metric in METRICS.items():
+                line[f"val_{name}"] = validation[name].get(step)
+                line[f"test_{name}"] = held_out_score(trial, i, metric)
             lines.append(line | {k: series[i] for k, series in measured.items() if k not in line})
     first = [*PLACE, "step", "selected"]
     frame = pd.DataFrame(lines) if lines else pd.DataFrame(columns=[*first, *scores])
@@ -72,18 +73,18 @@ def _predictions(record: Record, cell: Cell) -> pd.DataFrame:
     path = kept_file(record, found.winner, predictions_path(record.folder, found.winner.trial.key))
     if path is None:
         raise ResultsError(
-            f"The predictions of {cell} are not kept. Only a sweep's own folder has them, and not "
-            "for trials of release 0.1.0. Use `casn predict` on the winner's checkpoint."
+            f"The predictions of {cell} are not kept. Only a sweep's own folder can have them. "
+            "Use `casn predict` on the winner's checkpoint."
         )
     stored, data = StoredPredictions.read(path), record.manifest.data
-    classes = np.array(data["classes"], dtype=object)
+    classes = np.array(data.classes, dtype=object)
     chances = softmax(stored.logits.astype(float), axis=1)
     answered = np.isfinite(stored.logits).all(1)
     return pd.DataFrame({
         "algorithm": cell.row,
         "test_domain": cell.test_domain,
         "seed": cell.seed,
-        "domain": np.array(data["domains"], dtype=object)[stored.domain],
+        "domain": np.array(data.domains, dtype=object)[stored.domain],
         "file" if stored.place.dtype.kind == "U" else "row": stored.place,
         "label": classes[stored.label],
         "predicted": np.where(answered, classes[stored.logits.argmax(1)], None),
@@ -96,7 +97,7 @@ def _competing(record: Record) -> Iterator[Trial]:
 
 
 def _winning_steps(record: Record) -> dict[str, int]:
-    winners = (Rule.of(record).select(trials.values()) for trials in record.cells.values())
+    winners = (record.rule.select(trials.values()) for trials in record.cells.values())
     return {winner.trial.key: winner.step for winner in winners if winner}
 
 

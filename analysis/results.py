@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analysis.best import matching_cells
+from analysis.record.metrics import known_metric
 from analysis.record.sweep import Record
 from analysis.selection.outcomes import count_trials, is_complete
 from analysis.sources.open import open_record
@@ -120,7 +121,9 @@ class Results:
         """
         import pandas as pd
 
-        table = build_table(self._record, selection, metric=metric)
+        table = build_table(
+            self._record, selection, metric=known_metric(metric) if metric else None
+        )
         frame = pd.DataFrame(
             [[one.mean for one in (*ln.domains, ln.average, ln.worst)] for ln in table.lines],
             index=pd.Index([line.row for line in table.lines], name="algorithm"),
@@ -128,8 +131,9 @@ class Results:
             dtype=float,
         )
         frame.attrs = {
-            name: getattr(table, name)
-            for name in ("selection", "metric", "caveats", "warnings", "setup")
+            "selection": table.selection,
+            "metric": table.metric.name,
+            **{name: getattr(table, name) for name in ("caveats", "warnings", "setup")},
         }
         return frame
 

@@ -13,18 +13,18 @@ from statistics import median
 
 import torch
 
+from analysis.record.rules import own_rule
 from analysis.record.schema import Cell
 from analysis.selection.outcomes import VARIANTS
-from analysis.selection.rules import best_step, own_rule
-from tune.driver import training_data
+from tune.driver import inputs_for
 from tune.execution.local import LocalExecutor
-from tune.search.identity import Identity
+from tune.search.conditions import new_trial
 from tune.search.plan import make_plan, open_data
 from tune.search.queue import TrialRequest
 from tune.search.samplers import random_config
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
-from tune.spec.model import load_network
+from tune.spec.model import backbone_name, load_network
 from tune.storage.manifest import new_manifest
 from tune.trial import TrialContext, run_trial
 
@@ -36,19 +36,19 @@ def measure(path: Path, deltas: Sequence[float], runs: int) -> Iterator[list[flo
     spec = load_spec(path, {"keep": "none", "train.precision": "fp32"})
     rows, data, network = resolve_rows(spec), open_data(spec), load_network(spec)
     plan = make_plan(spec, rows, data)
-    manifest = new_manifest(spec, rows, plan, data, {None: network})
-    data = training_data(LocalExecutor(CPU), "fp32", data, network)
+    manifest = new_manifest(spec, rows, plan, data, {backbone_name(spec): network})
+    inputs = inputs_for(LocalExecutor(CPU), "fp32", data, network)
     code = {name: row.code for name, row in rows.items()}
-    context = TrialContext(manifest, data, code, network.trainable)
+    context = TrialContext(manifest, code, {backbone_name(spec): inputs})
     axes = [name for name in rows if name in VARIANTS], plan.test_domains, plan.seeds
     for delta in deltas:
         found = []
         for run in range(runs):
             cell = Cell(*(axis[run % len(axis)] for axis in axes))
             config = random_config(rows[cell.row], cell.seed, run) | {"delta": delta}
-            planned = Identity(manifest).new_trial(cell, run, config)
+            planned = new_trial(manifest, cell, run, config)
             trial = run_trial(TrialRequest(planned, None), context, CPU).trial
-            if (step := best_step(own_rule(trial).scores(trial))) is None:
+            if (step := own_rule(trial).best_step(trial)) is None:
                 raise SystemExit(f"{path} at δ = {delta:g}: {trial.error}")
             found.append(trial.metrics["bound/m"][trial.steps.index(step)])
         yield found

@@ -21,7 +21,6 @@ from timing import CASN, Process, arguments, cores, run_process
 from analysis.record.reader import read_record
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
-from analysis.selection.rules import Rule
 
 # Both sides of a benchmark get the same settings, and neither logs to the user's own server.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "MLFLOW_DISABLE_TELEMETRY": "true"}
@@ -86,23 +85,24 @@ def looped(spec: Path) -> list[Trial]:
 def loop(spec: str, claims: str) -> None:
     import torch
 
-    from tune.search.identity import Identity
+    from tune.search.conditions import new_trial
     from tune.search.queue import TrialRequest
     from tune.search.samplers import random_config
     from tune.sweep import prepare
-    from tune.trial import TrialContext, run_trial
+    from tune.trial import Inputs, TrialContext, run_trial
 
     torch.set_num_threads(1)
     sweep = prepare(spec, Path(claims, "unused"), (), None, None)
     manifest, trials = sweep.open_record(None)[0].manifest, []
-    context = TrialContext(manifest, sweep.data, {n: row.code for n, row in sweep.rows.items()})
-    identity = Identity(manifest)
+    context = TrialContext(
+        manifest, {n: row.code for n, row in sweep.rows.items()}, {None: Inputs(sweep.data, None)}
+    )
     places = itertools.product(range(sweep.spec.search.trials), sweep.plan.cells)
     for number, (index, cell) in enumerate(places):
         with suppress(FileExistsError):
             Path(claims, str(number)).mkdir()  # Whichever loop is free takes the next trial.
             hparams = random_config(sweep.rows[cell.row], cell.seed, index)
-            job = TrialRequest(identity.new_trial(cell, index, hparams))
+            job = TrialRequest(new_trial(manifest, cell, index, hparams))
             trials.append(run_trial(job, context, torch.device("cpu")).trial)
     print(json.dumps(list(map(asdict, trials))))
 
@@ -124,7 +124,7 @@ class Sweep:
     @property
     def accuracy(self) -> float:
         """The winners' mean on their held-out domains, in percent."""
-        rule = Rule.of(self.record)
+        rule = self.record.rule
         winners = (rule.select(trials.values()) for trials in self.record.cells.values())
         return 100 * fmean(winner.test_accuracy for winner in winners)
 

@@ -13,8 +13,8 @@ from statistics import median
 from sweeps import Sweep, arguments_with_table, last_domain, looped, seconds_per_trial, write_spec
 from timing import cores, hardware, positive, print_table, ratio, spread, take_turns
 
-from analysis.record.schema import TRAINING_DOMAIN, Trial
-from analysis.selection.rules import Rule
+from analysis.record.rules import TrainingDomain
+from analysis.record.schema import Trial
 
 
 def swept(spec: Path) -> list[Trial]:
@@ -57,9 +57,7 @@ def main() -> None:
                 name,
                 spread([median(trial.seconds for trial in run) for run in runs], " s"),
                 spread(rates[name]),
-                spread(
-                    [100 * Rule(TRAINING_DOMAIN).select(run).test_accuracy for run in runs], "%"
-                ),
+                spread([100 * TrainingDomain().select(run).test_accuracy for run in runs], "%"),
             )
             for name, runs in results.items()
         ],

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from analysis.record.metrics import METRICS
 from analysis.tables.significance import BETTER, WORSE, Comparison
 
 COLOURS = {BETTER: "#0072b2", WORSE: "#d55e00"}
@@ -26,7 +25,7 @@ def draw(comparisons: Mapping[str, Comparison], rows: Sequence[str], path: Path)
                 panel.plot([found.low, found.high], [y, y], color=colour)
                 panel.plot(found.estimate, y, "o", color=colour, markersize=5)
         panel.set_title(title, fontsize=11)
-        panel.set_xlabel(f"points of {METRICS[comparison.table.metric]}")
+        panel.set_xlabel(f"points of {comparison.table.metric}")
         panel.spines[["top", "right"]].set_visible(False)
     for panel in panels[len(comparisons) :]:
         panel.remove()

@@ -14,7 +14,6 @@ from bound import bound_trials, informative_winners, predictive_power
 from plot import draw
 
 import casn
-from analysis.record.schema import ORACLE
 from analysis.sources.open import open_record
 from analysis.tables.build import build_table
 from analysis.tables.significance import BETTER, WORSE, Comparison, Difference, compare
@@ -39,7 +38,7 @@ def comparisons(folders: Mapping[str, Path], baseline: str) -> dict[str, Compari
     """Each sweep by itself, as `casn report` judges it."""
     tables = {TITLES[name]: build_table(open_record(path)) for name, path in folders.items()}
     if path := folders.get(ALSO_UNDER_ORACLE):
-        tables[f"{TITLES[ALSO_UNDER_ORACLE]}, oracle"] = build_table(open_record(path), ORACLE)
+        tables[f"{TITLES[ALSO_UNDER_ORACLE]}, oracle"] = build_table(open_record(path), "oracle")
     return {title: compare([table], baseline)[0] for title, table in tables.items()}
 
 

@@ -164,7 +164,7 @@ def run_here():
 @pytest.fixture(scope="session")
 def outcomes():
     """Gives all that a sweep folder says, except for times."""
-    return lambda folder: casn.load_results(folder).trials.drop(columns="seconds").to_csv()
+    return lambda folder: casn.load_results(folder).trials.drop(columns=["seconds", "key"]).to_csv()
 
 
 @pytest.fixture(scope="session")

@@ -53,8 +53,10 @@ def test_the_summary_has_paired_intervals_and_every_winner(script, table_file, r
     scores = {}
     for path in (tmp_path / "pacs" / "trials").iterdir():
         trial = json.loads(path.read_text())
-        best = np.mean([trial["accuracy"]["out"][domain] for domain in "ab"], axis=0).argmax()
-        scores[trial["seed"], trial["row"]] = 100 * trial["accuracy"]["in"]["c"][best]
+        best = np.mean(
+            [trial["scores"]["accuracy"]["out"][domain] for domain in "ab"], axis=0
+        ).argmax()
+        scores[trial["seed"], trial["row"]] = 100 * trial["scores"]["accuracy"]["in"]["c"][best]
     scores = pd.Series(scores).unstack()
     for baseline, section in (("erm", 1), ("casn-no-m", 3)):
         test = stats.ttest_rel(scores["wide-delta"], scores[baseline])

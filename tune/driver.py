@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
-from analysis.record.rows import split_row
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset, ImageFolder, TextTable
@@ -23,7 +22,7 @@ from tune.storage.lock import Lease
 from tune.storage.report import ReportWriter
 from tune.storage.snapshots import open_snapshots, remove_snapshots
 from tune.tracking.callback import MlflowCallback
-from tune.trial import TrialContext
+from tune.trial import Inputs, TrialContext
 
 Observers = Callable[[Spec, TrialQueue], Iterable[Listener]]
 log = logging.getLogger("casn")
@@ -65,8 +64,9 @@ class Driver:
 
     def run(self, data: Dataset, networks: Networks) -> None:
         queue, record = self.queue, self.queue.record
-        waiting = {split_row(one.row)[1] for one in record.groups if missing_indices(record, one)}
-        networks = {label: network for label, network in networks.items() if label in waiting}
+        unfinished = (cell for cell in record.groups if missing_indices(record, cell))
+        waiting = {record.rows[cell.row].backbone_name for cell in unfinished}
+        networks = {name: network for name, network in networks.items() if name in waiting}
         with ExitStack() as listening:
             if queue.remaining:
                 with self.executor.started():
@@ -93,12 +93,11 @@ class Driver:
     def _context(self, data: Dataset, networks: Networks) -> TrialContext:
         manifest, folder = self.queue.record.manifest, self.queue.record.folder
         inputs = {
-            label: (training_data(self.executor, manifest.precision, data, one), one.trainable)
-            for label, one in networks.items()
+            name: inputs_for(self.executor, manifest.precision, data, one)
+            for name, one in networks.items()
         }
         code = {name: row.code for name, row in self.queue.rows.items()}
-        data, backbone = next(iter(inputs.values()))
-        return TrialContext(manifest, data, code, backbone, folder, inputs)
+        return TrialContext(manifest, code, inputs, folder)
 
     def _listen(self, stack: ExitStack) -> Listener:
         """The folder's writer comes first, so that all others find a result in the record."""
@@ -108,12 +107,11 @@ class Driver:
         return Listeners(list(map(stack.enter_context, members)))
 
 
-def training_data(executor: Executor, precision: str, data: Dataset, network: Network) -> Dataset:
-    """Under a frozen backbone its features, and else the data itself."""
+def inputs_for(executor: Executor, precision: str, data: Dataset, network: Network) -> Inputs:
     if not network.frozen:
-        return data
+        return Inputs(data, network.trainable)
     assert isinstance(data, ImageFolder | TextTable)
     assert network.identity is not None
     cache = FeatureCache(data, network.identity, precision)
     executor.fill_cache(cache, network.frozen, precision)
-    return cache.table()
+    return Inputs(cache.table(), None)

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 
 import torch
 
-from analysis.record.metrics import ACCURACY, METRICS
 from analysis.record.schema import MANY_DOMAINS, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import duration, wrapped
@@ -19,18 +18,19 @@ from analysis.tables.text import markdown_grid
 from casn.data.dataset import FeatureTable
 from casn.data.problems import counted
 from casn.errors import first_line
+from casn.metrics import METRICS
 from casn.training.evaluation import Evaluation, evaluated_steps
 from casn.training.fitting import Fitter
 from casn.training.process import isolated, using_threads
 from casn.training.trainer import Trainer
 from tune.plan_summary import describe_plan
 from tune.search.checks import has_heavy_steps
-from tune.search.identity import Identity
+from tune.search.conditions import new_trial
 from tune.search.queue import missing_indices
 from tune.search.samplers import default_config
 from tune.spec.resources import allocate, this_machine
 from tune.sweep import Sweep
-from tune.trial import TrialContext, new_trainer
+from tune.trial import Inputs, TrialContext, new_trainer
 
 TIMED_STEPS, TIMED_SECONDS = 20, 0.3
 """For each row, whichever comes first."""
@@ -97,13 +97,14 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
     spec, manifest = sweep.spec, record.manifest
     if not isinstance(sweep.data, FeatureTable):
         return "The time is not estimated, as that would need the backbone."
-    if has_heavy_steps(spec, len(manifest.trained_on(sweep.plan.test_domains[0]))):
+    if has_heavy_steps(spec, len(manifest.splitter.fold(sweep.plan.test_domains[0]).train)):
         return "The time is not estimated, as a step on so many domains may take seconds."
-    context = TrialContext(manifest, sweep.data, {n: row.code for n, row in sweep.rows.items()})
-    cells, identity = {cell.row: cell for cell in record.cells}, Identity(manifest)
+    code = {name: row.code for name, row in sweep.rows.items()}
+    context = TrialContext(manifest, code, {None: Inputs(sweep.data, None)})
+    cells = {cell.row: cell for cell in record.cells}
     try:
         share = allocate(spec, [this_machine()], "this machine")
-        trials = [identity.new_trial(cells[n], 0, default_config(sweep.rows[n])) for n in to_run]
+        trials = [new_trial(manifest, cells[n], 0, default_config(sweep.rows[n])) for n in to_run]
         with using_threads(share.threads), isolated(device := share.device):
             _measure(trials[0], context, device)  # The first also pays for torch's lazy imports.
             costs = {trial.row: _measure(trial, context, device) for trial in trials}
@@ -135,8 +136,11 @@ def _measure(trial: Trial, context: TrialContext, device: torch.device) -> _Cost
     run = _time_fit(trainer) if isinstance(trainer, Fitter) else _time_steps(trainer)
     evaluation, trained = run.evaluation, len(trial.train_domains)
     domains = sum(map(len, evaluation.scores.values())) - trained * (trained > MANY_DOMAINS)
-    values = len(evaluation.metrics) + 4 + 2 * len({ACCURACY, trial.metric})
-    scored, classes = sum(map(len, trainer.splits.test.values())), len(context.data.classes)
+    values = len(evaluation.metrics) + 4 + 2 * len({"accuracy", trial.metric})
+    scored, classes = (
+        sum(map(len, trainer.splits.test.values())),
+        len(context.manifest.data.classes),
+    )
     return _Cost(
         setup + run.seconds,
         run.evaluations * (BYTES_PER_VALUE * values + BYTES_PER_SCORE * len(METRICS) * domains),

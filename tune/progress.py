@@ -12,13 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from analysis.record.activity import Placement, describe_failure
-from analysis.record.metrics import METRICS
-from analysis.record.schema import ORACLE, Cell, short_label
+from analysis.record.schema import Cell, short_label
 from analysis.record.sweep import Record
 from analysis.record.wording import duration
 from analysis.selection.outcomes import count_trials, describe_counts, outcome
-from analysis.selection.rules import Rule
 from casn.data.images.feature_cache import FeatureCache, Shard
+from casn.metrics import Metric
 from tune.events import Listener, TrialResult
 
 PLAIN_SECONDS = 15
@@ -95,8 +94,8 @@ class SweepProgress(Listener):
 
     def __init__(self, record: Record, remaining: int) -> None:
         self.record, self.warned = record, set[str]()
-        metric = METRICS[record.manifest.settings.metric]
-        self.measure = f"{'oracle' if record.rule == ORACLE else 'validation'} {metric}"
+        self.metric = record.manifest.metric
+        self.measure = f"{'oracle' if record.rule.uses_test_data else 'validation'} {self.metric}"
         # Failures are about to be retried, so they count as pending.
         done = [trial for trial in record.planned() if trial.status != "failed"]
         self.counts = count_trials(done, record.size)
@@ -140,8 +139,10 @@ class SweepProgress(Listener):
                 "was replaced. Check whether an algorithm keeps data between trials.",
             )
         if trial.cell in self.best:
-            pick, before = Rule.of(self.record).pick(trial), self.best[trial.cell]
-            self._update(trial.cell, max(100 * pick.val_score, before or 0) if pick else before)
+            pick = self.record.rule.pick(trial)
+            rivals = self.best[trial.cell], pick.val_score if pick else None
+            known = [score for score in rivals if score is not None]
+            self._update(trial.cell, max(known, key=self.metric.merit, default=None))
         for cell in self.record.served.get(trial.cell, ()):
             self._update(cell, self._best(cell))
         self._redraw()
@@ -160,7 +161,8 @@ class SweepProgress(Listener):
         if self._are_done(cells):
             scores = [score for one in cells if (score := self.best[one]) is not None]
             lacking = len(cells) - len(scores)
-            found = [f"best {self.measure} {fmean(scores):.1f}% on average"] if scores else []
+            mean = self.metric.shown(_mean(scores))
+            found = [f"best {self.measure} {mean} on average"] if scores else []
             found += [f"{lacking} of its {len(cells)} scores are missing"] if lacking else []
             self.meter.say(f"{cell.row} is done: {'; '.join(found)}")
 
@@ -171,7 +173,7 @@ class SweepProgress(Listener):
 
     def _best(self, cell: Cell) -> float | None:
         winner = outcome(self.record, cell).winner
-        return None if winner is None else 100 * winner.val_score
+        return None if winner is None else winner.val_score
 
     def _redraw(self) -> None:
         if not self.meter.live:
@@ -187,8 +189,9 @@ class SweepProgress(Listener):
                 [_mean(self.best[Cell(row, one, seed)] for one in held_out) for seed in plan.seeds]
                 for _, held_out in self.columns
             ]
-            table.add_row(row, *(_scores(seeds, each_seed) for seeds in scores))
-        self.meter.details = Group(Text(f"Best {self.measure} so far in %, {which}:"), table)
+            table.add_row(row, *(_scores(seeds, each_seed, self.metric) for seeds in scores))
+        title = f"Best {self.measure} so far{self.metric.in_unit}, {which}:"
+        self.meter.details = Group(Text(title), table)
 
 
 def _mean(scores: Iterable[float | None]) -> float | None:
@@ -196,7 +199,8 @@ def _mean(scores: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _scores(seeds: list[float | None], each_seed: bool) -> str:
+def _scores(seeds: list[float | None], each_seed: bool, metric: Metric) -> str:
     if not each_seed:
         seeds = [_mean(seeds)]
-    return " ".join("   –" if score is None else f"{score:4.1f}" for score in seeds)
+    figures = ("–" if score is None else metric.format(metric.figure(score)) for score in seeds)
+    return " ".join(figure.rjust(4) for figure in figures)

@@ -14,19 +14,18 @@ from typing import Any
 import safetensors.torch
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import METRICS
-from analysis.record.rows import row_of
+from analysis.record.rules import own_rule
 from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.selection.final import FinalChoice, choose_final
 from analysis.selection.retrain import deployment_settings
-from analysis.selection.rules import best_step, own_rule
 from analysis.sources.open import open_record
 from analysis.tables.build import build_table
 from casn.errors import InputError
 from casn.files import write_new
 from casn.hashing import digest
+from casn.metrics import METRICS
 from casn.training.checkpoint import read_header
 from tune.events import TrialResult
 from tune.search.samplers import default_config
@@ -64,7 +63,7 @@ class FinalModel:
     metric: str
     """The spec's metric, which chose the step."""
     val_score: float
-    """That metric, from 0 to 1, on validation rows of `train_domains` that had not trained. It says
+    """That metric on validation rows of `train_domains` that had not trained. It says
     nothing of a new domain."""
     checkpoint: Path
     """The model's file, for `load_model`."""
@@ -183,8 +182,9 @@ def refit(
 def _train(run: Run, include_validation: bool) -> tuple[bytes, int, float]:
     """The checkpoint, its step, and the validation score there."""
     result = _finished(run.train(ties_to_latest=True))
-    scores, metric = own_rule(result.trial).scores(result.trial), METRICS[result.trial.metric]
-    if (step := best_step(scores, ties_to_latest=True)) is None:
+    rule, metric = own_rule(result.trial), METRICS[result.trial.metric]
+    scores = rule.scores(result.trial)
+    if (step := rule.best_step(result.trial, ties_to_latest=True)) is None:
         raise InputError(f"No step can be chosen: validation {metric} is undefined.")
     warn_of_first_step(result.trial, step)
     if include_validation:
@@ -196,9 +196,8 @@ def _train(run: Run, include_validation: bool) -> tuple[bytes, int, float]:
 
 def _sealed(checkpoint: bytes, job: str, val_score: float) -> bytes:
     """With a hash of the job and of all its content, by which the same job knows it again."""
-    end = 8 + int.from_bytes(
-        checkpoint[:8], "little"
-    )  # safetensors reads metadata only from files.
+    # safetensors reads metadata only from files.
+    end = 8 + int.from_bytes(checkpoint[:8], "little")
     header = json.loads(json.loads(checkpoint[8:end])["__metadata__"]["casn"])
     header["refit"] = {"val_score": val_score}
     header["refit"]["seal"] = digest(job, header, hashlib.sha256(checkpoint[end:]).hexdigest())
@@ -218,14 +217,14 @@ def _final_spec(
     record: Record, choice: FinalChoice, overrides: Mapping[str, Any]
 ) -> tuple[Spec, AlgorithmSpec]:
     settings = deployment_settings(record, choice.selected.trial)
-    settings["tracking"] = {"log_models": record.manifest.spec["tracking"].get("log_models")}
+    settings["tracking"] = {"log_models": record.manifest.settings.tracking.get("log_models")}
     for key in overrides:
         if not any(f"{key.lower()}.".startswith(f"{one}.") for one in CHANGEABLE):
             raise InputError(
                 f"{key} was settled by the sweep. You can set {listed(CHANGEABLE, 9)}. For other "
                 "changes, write a spec with `casn best --all-domains --spec FILE`, and train that."
             )
-    spec = load_spec(settings | {"keep": "all"}, overrides)
+    spec = load_spec(settings | {"name": record.manifest.name, "keep": "all"}, overrides)
     data = Path(spec.dataset)
     if "dataset" not in overrides and data.is_absolute() and not data.exists():
         raise InputError(
@@ -236,15 +235,14 @@ def _final_spec(
 
 
 def _doubts(record: Record, choice: FinalChoice, now: Manifest) -> Iterator[str]:
-    then, (row,) = record.manifest, now.rows
+    then, (row,) = record.rows[choice.row], now.planned_rows
     if choice.provisional:
         yield "The sweep is not complete, so its remaining trials could change the choice."
-    if now.data["fingerprint"] != then.data["fingerprint"]:
+    if now.data.fingerprint != record.manifest.data.fingerprint:
         yield "The data is not the same as in the sweep, which chose the configuration."
-    if now.rows[row]["version"] != then.rows[choice.row]["version"]:
+    if row.version != then.version:
         yield f"The code of {choice.row} has changed since the sweep."
-    weights = ((one or {}).get("weights") for one in (now.backbone, row_of(then, choice.row)[1]))
-    if len(set(weights)) > 1:
+    if (row.backbone or {}).get("weights") != (then.backbone or {}).get("weights"):
         yield "The backbone's weights are not the same as in the sweep."
     yield from build_table(record).majority_warnings
 

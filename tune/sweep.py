@@ -8,19 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from analysis.env import PRIVACY, defaulted
-from analysis.record.reader import MANIFEST, read_manifest, read_record
-from analysis.record.rows import backbone_label, split_row
-from analysis.record.schema import Manifest, Plan, Trial
+from analysis.record.reader import MANIFEST, read_record
+from analysis.record.schema import Plan, Trial
 from analysis.record.sweep import Record
 from analysis.results import Results
-from analysis.selection.outcomes import MAJORITY_ROW
 from analysis.tables.build import left_out
 from analysis.tables.significance import BASELINE, describe_sensitivity, planned_pairs
 from casn.data.dataset import Dataset
 from casn.errors import InputError
+from casn.metrics import METRICS
 from tune.driver import Driver, Executor, Observers, default_observers
 from tune.search.checks import domain_warnings, spec_warnings
-from tune.search.plan import make_plan, open_data, trainable_domains
+from tune.search.plan import make_plan, open_data, splitter_of
 from tune.search.queue import TrialQueue
 from tune.search.space import AlgorithmSpec, resolve_rows, rows_to_redo
 from tune.spec.backbones import Networks, load_networks, with_notes
@@ -30,7 +29,7 @@ from tune.spec.schema import Spec
 from tune.storage.folder import check_folder, room_kept
 from tune.storage.lock import locked
 from tune.storage.manifest import new_manifest
-from tune.storage.resume import continue_record
+from tune.storage.resume import begun_sweep, continue_record, rows_with_results, with_stored_values
 from tune.tracking.uris import choose_uri
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
@@ -91,10 +90,13 @@ def prepare(
     """Check the input, the cheapest parts first. Nothing is started or written."""
     spec = load_spec(source)
     spec = load_spec(spec, {"tracking.uri": choose_uri(tracking_uri, spec.tracking.uri)})
-    rows = resolve_rows(spec)
-    redone = rows_to_redo([redo] if isinstance(redo, str) else redo, rows)
     folder = Path(out or Path("runs", spec.name)).expanduser().absolute()
     check_folder(folder)
+    if begun := begun_sweep(folder):
+        spec = with_stored_values(spec, begun.manifest)
+    redo = [redo] if isinstance(redo, str) else list(redo)
+    rows = resolve_rows(spec, rows_with_results(begun, but=redo))
+    redone = rows_to_redo(redo, rows)
     address = address or os.environ.get("RAY_ADDRESS")
     from tune.execution.connect import check_reachable  # Ray is imported under PRIVACY.
 
@@ -131,11 +133,9 @@ class Sweep:
         return self.run_on(RayExecutor(self.spec, cluster))
 
     def run_on(self, executor: Executor, observers: Observers = default_observers) -> Record:
-        begun = None
         if backbone_name(self.spec) and (self.folder / MANIFEST).exists():
             self.open_record(None)  # Refuse what we can before the slow load.
-            begun = _used_backbones(read_manifest(self.folder))
-        networks = load_networks(self.spec, begun)
+        networks = load_networks(self.spec)
         data = with_notes(self.data, networks)
         with locked(self.folder) as lease, room_kept(self.folder):
             record, aside = replace(self, data=data).open_record(networks)
@@ -146,22 +146,21 @@ class Sweep:
 
     def sensitivity(self) -> str | None:
         """How small a gain the sweep's verdicts are likely to show."""
+        if not METRICS[self.spec.metric].is_share:
+            return None
         budgets, held_out = self.plan.budgets, self.plan.test_domains
         rivals = sum(
-            budgets[row] == budgets[base] or self.rows[row].algorithm == MAJORITY_ROW
-            for row, base in planned_pairs(list(budgets), BASELINE)
+            budgets[row] == budgets[base] or self.rows[row].row.is_majority
+            for row, base in planned_pairs([one.row for one in self.rows.values()], BASELINE)
         )
-        scored = sum(map(len, held_out)) or len(trainable_domains(self.spec, self.data))
+        scored = sum(map(len, held_out)) or len(splitter_of(self.spec, self.data).pool)
         return describe_sensitivity(len(self.plan.seeds), rivals, scored)
 
     def open_record(self, networks: Networks | None) -> tuple[Record, list[Trial]]:
         manifest = new_manifest(self.spec, self.rows, self.plan, self.data, networks)
         if not (self.folder / MANIFEST).exists():
             return Record(self.folder, replace(manifest, redone=sorted(self.redo)), []), []
-        old = read_record(self.folder)
-        if "keep" not in self.spec.model_fields_set:  # A mere default must delete no checkpoint.
-            manifest.spec["keep"] = old.manifest.settings.keep
-        return continue_record(old, manifest, self.redo)
+        return continue_record(read_record(self.folder), manifest, self.redo)
 
     def warn_of_changes(self, record: Record) -> None:
         manifest = record.manifest
@@ -173,10 +172,3 @@ class Sweep:
             used = dict.fromkeys(str(one["versions"].get(library)) for one in manifest.environments)
             if len(used) > 1:
                 log.warning("This sweep has run with %s %s.", library, " and ".join(used))
-
-
-def _used_backbones(manifest: Manifest) -> dict[str | None, dict[str, Any] | None]:
-    """By label. A sweep's one backbone has both, as a list may take its place."""
-    if backbone := manifest.backbone:
-        return {None: backbone, backbone_label(backbone["name"]): backbone}
-    return {split_row(row)[1]: its.get("backbone") for row, its in manifest.rows.items()}

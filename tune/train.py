@@ -9,38 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from analysis.record.activity import describe_device
-from analysis.record.metrics import METRICS
-from analysis.record.rows import backbone_label, split_row
-from analysis.record.schema import (
-    LEAVE_ONE_OUT,
-    ORACLE,
-    TRAINING_DOMAIN,
-    VALIDATION_DOMAINS,
-    Cell,
-    Trial,
-    domain_label,
-)
-from analysis.selection.outcomes import rows_named
-from analysis.selection.rules import Rule, SelectedTrial, best_step, own_rule
+from analysis.record.rows import Row, rows_named
+from analysis.record.rules import RULES, Rule, SelectedTrial, TrainingDomain, own_rule
+from analysis.record.schema import Cell, Trial, domain_label
 from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
 from casn.errors import InputError
 from casn.files import write_new
+from casn.metrics import METRICS
 from casn.models.device import UnusableGpuError, device_name, prove_gpu, warn_of_emulated_bf16
 from casn.training.evaluation import evaluated_steps
 from casn.training.fitting import fitted_steps
 from casn.training.process import using_threads
-from tune.driver import training_data
+from tune.driver import inputs_for
 from tune.events import TrialResult
 from tune.execution.local import LocalExecutor
-from tune.search.identity import Identity
+from tune.search.conditions import new_trial
 from tune.search.plan import lay_out, open_data
 from tune.search.queue import TrialRequest
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.backbones import per_backbone, with_notes
 from tune.spec.loader import load_spec
-from tune.spec.model import backbone_name, load_network
+from tune.spec.model import load_network
 from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
 from tune.spec.schema import NOTHING_HELD_OUT, Spec, spec_error
 from tune.storage.manifest import new_manifest
@@ -74,24 +65,23 @@ class Run:
 
 def new_run(spec: Spec, row: AlgorithmSpec, seed: int) -> Run:
     """Of the row's default configuration. The spec holds out one group of domains, or none."""
-    name, label = row.name, split_row(row.name)[1]
+    name, backbone = row.name, row.row.backbone_name
     backbone_share, share = _shares(spec)
     data, rows = open_data(spec), {name: row}
-    plan, network = lay_out(spec, rows, data), load_network(per_backbone(spec)[label])
-    data = with_notes(data, {label: network})
-    manifest = new_manifest(spec, rows, plan, data, {label: network})
+    plan, network = lay_out(spec, rows, data), load_network(per_backbone(spec)[backbone])
+    data = with_notes(data, {backbone: network})
+    manifest = new_manifest(spec, rows, plan, data, {backbone: network})
     executor = LocalExecutor(backbone_share.device)
     if manifest.precision == "auto":
         manifest.precision = executor.native_precision()
     elif manifest.precision == "bf16" != executor.native_precision():
         warn_of_emulated_bf16(device_name(executor.device))
     with using_threads(share.threads):
-        data = training_data(executor, manifest.precision, data, network)
+        inputs = inputs_for(executor, manifest.precision, data, network)
 
     cell = Cell(name, plan.test_domains[0], seed)
-    planned = Identity(manifest).new_trial(cell, 0, default_config(row))
-    inputs = {label: (data, network.trainable)}
-    context = TrialContext(manifest, data, {name: row.code}, network.trainable, None, inputs)
+    planned = new_trial(manifest, cell, 0, default_config(row))
+    context = TrialContext(manifest, {name: row.code}, {backbone: inputs})
     return Run(planned, context, share)
 
 
@@ -113,28 +103,26 @@ def train_once(
             "One run holds out one domain. Give --test-domain NAME, or --set test_domains=none to "
             "train on all domains."
         )
-    if groups == NOTHING_HELD_OUT and spec.selection == ORACLE and step is None:
-        raise spec_error(
-            spec, f"{ORACLE} needs a held-out domain. Set selection to {TRAINING_DOMAIN}."
-        )
     _check_step(spec, step)
-    changes = {"test_domains": groups, "keep": "all" if checkpoint else "none"}
-    spec = load_spec(
-        spec,
-        changes
-        if step is None or spec.selection == VALIDATION_DOMAINS
-        else changes | {"selection": TRAINING_DOMAIN},
-    )
+    rule = RULES[spec.selection]
+    if rule.needs_whole_runs and step is not None:
+        rule = TrainingDomain
+    if rule.needs_whole_runs and groups == NOTHING_HELD_OUT:
+        fix = f"Set selection to {TrainingDomain.name}."
+        raise spec_error(spec, f"{rule.name} needs a held-out domain. {fix}")
+    keep = "all" if checkpoint else "none"
+    spec = load_spec(spec, {"test_domains": groups, "keep": keep, "selection": rule.name})
     rows = resolve_rows(spec)
-    name = _chosen_row(spec, list(rows), algorithm)
+    name = _chosen_row([one.row for one in rows.values()], algorithm)
     if step is not None and issubclass(row := rows[name].code.algorithm, Reference):
         _check_fitted_step(spec, name, row, step)
     if checkpoint:
         check_writable(checkpoint)
     run = new_run(spec, rows[name], spec.seeds[0] if seed is None else seed)
-    result = run.train(spec.train.steps - 1 if spec.selection == ORACLE else step)
+    last = spec.train.steps - 1
+    result = run.train(rule().step_to_keep(run.planned, last) if step is None else step)
     saved = write_new(checkpoint, result.checkpoint) if checkpoint and result.checkpoint else None
-    scores = _scores(result.trial, Rule(spec.selection), step)
+    scores = _scores(result.trial, rule(), step)
     if step is None and scores.get("step") == 0:
         warn_of_first_step(result.trial, 0)
     return {
@@ -162,19 +150,14 @@ def warn_of_first_step(trial: Trial, step: int) -> None:
     log.warning("The model is from step 0, after a single update: %s", why)
 
 
-def _chosen_row(spec: Spec, rows: list[str], wanted: str | None) -> str:
+def _chosen_row(rows: list[Row], wanted: str | None) -> str:
     if not wanted:
-        return next((row for row in rows if split_row(row)[0] != "erm"), rows[0])
-    name, label = split_row(wanted := wanted.lower())
-    # The spec of a winner has its backbone alone, and so a row without the @.
-    if name in rows and label == backbone_label(backbone_name(spec) or ""):
-        return name
+        return next((row for row in rows if row.name != "erm"), rows[0]).label
     if len(found := rows_named(wanted, rows)) == 1:
         return found[0]
+    named = found or [row.label for row in rows]
     problem = "several rows" if found else "no row"
-    raise InputError(
-        f"--algorithm {wanted} names {problem} of the spec: {', '.join(found or rows)}."
-    )
+    raise InputError(f"--algorithm {wanted} names {problem} of the spec: {', '.join(named)}.")
 
 
 def _shares(spec: Spec) -> tuple[Allocation, Allocation]:
@@ -191,7 +174,7 @@ def _shares(spec: Spec) -> tuple[Allocation, Allocation]:
 
 def _scores(trial: Trial, rule: Rule, step: int | None) -> dict[str, float | None]:
     scores = rule.scores(trial) if trial.status == "finished" else {}
-    step = best_step(scores) if step is None else step
+    step = rule.best_step(trial) if scores and step is None else step
     if step not in scores:
         return {}
     selected = SelectedTrial(trial, step, scores[step], rule)
@@ -206,10 +189,10 @@ def _scores(trial: Trial, rule: Rule, step: int | None) -> dict[str, float | Non
 
 def _check_step(spec: Spec, step: int | None) -> None:
     last, every = spec.train.steps - 1, spec.train.eval_every
-    if step is None and spec.selection == LEAVE_ONE_OUT:
+    if step is None and RULES[spec.selection].needs_other_runs:
         raise InputError(
-            f"One run cannot select by {LEAVE_ONE_OUT}. "
-            f"Give --step N, or --set selection={TRAINING_DOMAIN}."
+            f"One run cannot select by {spec.selection}. "
+            f"Give --step N, or --set selection={TrainingDomain.name}."
         )
     if step is not None and step not in evaluated_steps(spec.train.steps, every):
         raise InputError(
@@ -238,8 +221,8 @@ def check_writable(checkpoint: Path) -> None:
 
 def _report(trial: Trial) -> None:
     score = own_rule(trial).scores(trial).get(trial.steps[-1])
-    shown = "undefined" if score is None else f"{100 * score:.1f}%"
-    log.info("step %d: validation %s %s", trial.steps[-1], METRICS[trial.metric], shown)
+    metric = METRICS[trial.metric]
+    log.info("step %d: validation %s %s", trial.steps[-1], metric, metric.shown(score))
 
 
 def _report_step(trial: Trial) -> None:

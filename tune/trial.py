@@ -5,30 +5,28 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from analysis.record.metrics import ACCURACY, METRICS, mean_of_defined
 from analysis.record.predictions import StoredPredictions
-from analysis.record.rows import row_of, split_row
+from analysis.record.rules import own_rule
 from analysis.record.schema import MANY_DOMAINS, Manifest, Trial
-from analysis.selection.rules import best_step, own_rule
+from casn import __version__
 from casn.data.dataset import Dataset
-from casn.data.images.augment import BATCHED_AUGMENTATION
 from casn.data.splits import RowsByDomain
 from casn.data.tables.encoding import encode_for_training
 from casn.errors import first_line
+from casn.metrics import METRICS, mean_of_defined, score_majority
 from casn.models.backbones import BackboneFactory
 from casn.models.device import device_name, is_gpu_fault
 from casn.training.checkpoint import serialise
 from casn.training.evaluation import Evaluation
 from casn.training.fitting import Fitter
-from casn.training.metrics import score_majority
 from casn.training.process import isolated
 from casn.training.trainer import DivergedError, Trainer, TrainerConfig
 from tune.events import TrialResult
@@ -38,16 +36,14 @@ from tune.spec.plugins import Code, place_in_user_code
 from tune.spec.schema import Spec, stored_spec
 from tune.storage.snapshots import Saver
 
-SNAPSHOT_FORMAT = 2
-FORMAT_1_BACKBONE = {
-    "name",
-    "weights",
-    "architecture",
-    "image_size",
-    "preprocessing",
-    "augmentation",
-}
-PROGRESS = ("started", "steps", "times", "accuracy", "scores", "metrics")
+PROGRESS = ("started", "steps", "times", "scores", "metrics")
+
+
+class Inputs(NamedTuple):
+    """What a row trains on: under a frozen backbone its features, and else the data itself."""
+
+    data: Dataset
+    trainable: BackboneFactory | None
 
 
 @dataclass(frozen=True)
@@ -55,27 +51,18 @@ class TrialContext:
     """What all trials of a sweep share."""
 
     manifest: Manifest
-    data: Dataset
     algorithms: Mapping[str, Code]
-    backbone: BackboneFactory | None = None
+    inputs: Mapping[str | None, Inputs]
+    """By the name of a row's backbone."""
     folder: Path | None = None
     """The sweep's, if trials are to save snapshots."""
-    inputs: Mapping[str | None, tuple[Dataset, BackboneFactory | None]] = field(
-        default_factory=dict
-    )
-    """Under a list of backbones, each one's `data` and `backbone`, by its label."""
     trains_on_validation: bool = False
     """For a final model. Its scores then mean nothing, so it ends at the request's step."""
     ties_to_latest: bool = False
     """For a final model: of the steps that validate best, it keeps the one that trained longest."""
 
-    def for_row(self, row: str) -> "TrialContext":
-        """As if the row's backbone were the sweep's only one."""
-        if not (label := split_row(row)[1]):
-            return self
-        manifest = replace(self.manifest, backbone=row_of(self.manifest, row).backbone)
-        data, backbone = self.inputs[label]
-        return replace(self, manifest=manifest, data=data, backbone=backbone)
+    def inputs_of(self, trial: Trial) -> Inputs:
+        return self.inputs[self.manifest.rows[trial.row].backbone_name]
 
     @cached_property
     def spec(self) -> Spec:
@@ -93,7 +80,7 @@ def run_trial(
 
     `watch` gets the trial after each evaluation, and `count` the steps done between steps.
     """
-    attempt = _Attempt(request, context.for_row(request.trial.row), device)
+    attempt = _Attempt(request, context, device)
     try:
         with isolated(device):
             attempt.train(watch, count)
@@ -114,20 +101,20 @@ def new_trainer(
     trial: Trial, context: TrialContext, device: torch.device
 ) -> tuple[Trainer | Fitter, dict[str, Any]]:
     """The trial's trainer, and what was fitted to its training rows, for the checkpoint."""
-    train, backbone = context.spec.train, context.manifest.backbone or {}
+    train, (data, backbone) = context.spec.train, context.inputs_of(trial)
     config = TrainerConfig(
         algorithm=context.algorithms[trial.row].algorithm,
         hparams=trial.hparams,
         seed=trial.seed,
         steps=train.steps,
         eval_every=train.eval_every,
-        backbone=context.backbone,
+        backbone=backbone,
         precision=context.manifest.precision,
         augment_validation=train.augment_validation,
-        batched_augmentation=backbone.get("augmentation") == BATCHED_AUGMENTATION,
+        batched_augmentation=bool(backbone and backbone.augment)
+        and train.augmentation == "batched",
         domains_per_step=train.domains_per_step,
     )
-    data = context.data
     splits = data.splits(trial.train_domains, trial.test_domains, trial.seed, trial.val_domains)
     if context.trains_on_validation:
         both = {d: np.concatenate([rows, splits.validation[d]]) for d, rows in splits.train.items()}
@@ -162,7 +149,7 @@ class _Attempt:
 
     def __init__(self, request: TrialRequest, context: TrialContext, device: torch.device) -> None:
         self.request, self.context, self.device = request, context, device
-        self.began = time.monotonic()
+        self.began, self.data = time.monotonic(), context.inputs_of(request.trial).data
         worker = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
@@ -170,8 +157,7 @@ class _Attempt:
             "torch": str(torch.__version__),
             "threads": torch.get_num_threads(),
         }
-        empty: dict[str, Any] = {"steps": [], "times": []}
-        empty |= {"accuracy": {}, "scores": {}, "metrics": {}}
+        empty: dict[str, Any] = {"steps": [], "times": [], "scores": {}, "metrics": {}}
         self.trial = replace(request.trial, started=time.time(), worker=worker, **empty)
         self.checkpoint: bytes | None = None
         self.logits: dict[str, torch.Tensor] = {}
@@ -190,7 +176,7 @@ class _Attempt:
             self.trial.worker["gpu"] = device_name(self.device)
         trainer = self._resumed() or self._new_trainer()
         self.scored: RowsByDomain = trainer.splits.test if self.trial.role == "main" else {}
-        truth = self.context.data.truth
+        truth = self.data.truth
         self.trial.majority = {name: score_majority(*truth(r)) for name, r in self.scored.items()}
 
         def between_steps() -> None:
@@ -216,7 +202,7 @@ class _Attempt:
     def predictions(self) -> bytes | None:
         if not self.logits:
             return None
-        data, rows = self.context.data, np.concatenate(list(self.scored.values()))
+        data, rows = self.data, np.concatenate(list(self.scored.values()))
         order = np.argsort(rows)
         logits = torch.cat([self.logits[name] for name in self.scored]).float().numpy()
         return StoredPredictions(
@@ -233,12 +219,12 @@ class _Attempt:
     def _step_to_keep(self) -> int | None:
         if self.request.keep_step is not None:
             return self.request.keep_step
-        return best_step(own_rule(self.trial).scores(self.trial), self.context.ties_to_latest)
+        return own_rule(self.trial).best_step(self.trial, self.context.ties_to_latest)
 
     def _purpose(self) -> list[Any]:
         """What a snapshot must share with this attempt, beyond the trial's key."""
         thresholds = self.request.thresholds.values()
-        return [SNAPSHOT_FORMAT, self.keeps, self.request.keep_step, self.device.type, *thresholds]
+        return [__version__, self.keeps, self.request.keep_step, self.device.type, *thresholds]
 
     def _save_if_due(self, trainer: Trainer | Fitter) -> None:
         if not (self.saver and self.saver.due()):
@@ -286,7 +272,7 @@ def _append(trial: Trial, evaluation: Evaluation) -> None:
         }
         if len(trial.train_domains) > MANY_DOMAINS:
             scores["mean"] = {"out": mean_of_defined(map(scores["out"].pop, trial.train_domains))}
-        curves: Any = trial.accuracy if metric == ACCURACY else trial.scores.setdefault(metric, {})
+        curves = trial.scores.setdefault(metric, {})
         for split, domains in scores.items():
             for domain, score in domains.items():
                 curves.setdefault(split, {}).setdefault(domain, []).append(score)
@@ -303,21 +289,21 @@ def describe_model(trial: Trial, context: TrialContext, encoding: dict[str, Any]
     later = options.model_dump(
         include={"image_path", "text_column", "pixel_range"}, exclude_none=True
     )
-    misread = later or (manifest.backbone or {}).keys() - FORMAT_1_BACKBONE
+    row, data = manifest.rows[trial.row], context.inputs_of(trial).data
     return {
-        "format": 2 if misread else 1,
-        "row": row_of(manifest, trial.row).algorithm,
+        "format": 2,
+        "row": row.algorithm,
         "name": trial.row,
-        "classes": list(context.data.classes),
-        "backbone": manifest.backbone,
+        "classes": list(data.classes),
+        "backbone": row.backbone,
         "precision": manifest.precision,
         "train_domains": trial.train_domains,
         "val_domains": trial.val_domains,
         "test_domains": trial.test_domains,
-        "version": manifest.rows[trial.row]["version"],
+        "version": row.version,
         "table": table | later,
         # What scoring new examples needs.
-        "scoring": {"positive": context.data.positive, "subgroup_column": options.subgroup_column},
+        "scoring": {"positive": data.positive, "subgroup_column": options.subgroup_column},
         "seed": trial.seed,
         "step": trial.steps[-1],
         **encoding,

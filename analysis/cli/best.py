@@ -13,15 +13,14 @@ import typer
 from analysis.best import MOST_OFFERED, BestConfig, choose, describe, matching_cells, short
 from analysis.cli.options import Experiment, Json, Selection
 from analysis.errors import ResultsError
-from analysis.record.rows import split_row
 from analysis.record.schema import Cell, domain_label, short_label
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
-from analysis.selection.outcomes import COMBINED_ROW, Outcome, outcome
+from analysis.selection.outcomes import Outcome, outcome
 from analysis.selection.retrain import write_spec
-from analysis.selection.rules import describe_rule
 from analysis.sources.open import open_record
 from analysis.tables.text import markdown_grid
+from casn.metrics import Metric
 
 app = typer.Typer()
 FIRST = ("exogeneity", "lambda", "delta", "lr")
@@ -78,7 +77,7 @@ def best(
             )
         winner, basis = choose(record, algorithm, test_domain, seed)
         command = write_spec(record, winner, basis, spec.expanduser(), all_domains)
-        chosen = describe(record, winner, algorithm and algorithm.lower(), basis)
+        chosen = describe(record, winner, algorithm, basis)
         print(json.dumps([asdict(chosen)], indent=2, default=str) if as_json else chosen)
         scores = " Those scores are the sweep's, and not the new model's." * all_domains
         print(f"\nWrote {spec}.{scores} Next: `{command}`", file=sys.stderr)
@@ -88,11 +87,13 @@ def best(
     if as_json:
         print(json.dumps(entries, indent=2, default=str))
         return
-    shown, hidden = _columns(entries)
+    metric = record.manifest.metric
+    shown, hidden = _columns(entries, any(record.rows[cell.row].picks_among for cell in cells))
     held_out = ["held out"] * record.manifest.plan.holds_out
-    header = ["algorithm", *held_out, "seed", "trial", "step", "val %", "test %", *shown]
+    sides = [f"{side} {metric.unit or metric}" for side in ("val", "test")]
+    header = ["algorithm", *held_out, "seed", "trial", "step", *sides, *shown]
     pairs = list(zip(cells, entries, strict=True))
-    lines = [_line(cell, entry, shown) for cell, entry in pairs]
+    lines = [_line(cell, entry, shown, metric) for cell, entry in pairs]
     print(markdown_grid(header, lines), end="\n\n")
     notes = [f"{cell} is {entry['note']}." for cell, entry in pairs if entry["note"]]
     for note in notes[:MOST_NOTES]:
@@ -101,7 +102,7 @@ def best(
         print(f"{len(notes) - MOST_NOTES:,} more are missing or provisional, which --json lists.")
     if hidden:
         print(f"Not shown for lack of room: {', '.join(hidden)}.")
-    print(f"Selection rule: {describe_rule(record.rule, record.manifest.settings.metric)}.")
+    print(f"Selection rule: {record.rule.describe(metric)}.")
     print("--json has every setting, the checkpoints and the MLflow runs.")
     which = "the best of one held-out domain" if held_out else "the best of these"
     print(f"--spec FILE writes a spec that trains {which} again.")
@@ -125,11 +126,10 @@ def _entry(record: Record, one: Outcome) -> dict[str, Any]:
     }
 
 
-def _columns(entries: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
+def _columns(entries: list[dict[str, Any]], combined: bool) -> tuple[list[str], list[str]]:
     """The hyperparameters that differ among the winners, or else all: those that fit, and not."""
     values: dict[str, list[Any]] = {}
     for entry in entries:
-        combined = split_row(entry["algorithm"])[0] == COMBINED_ROW
         for name, value in (entry["hparams"] or {}).items():
             if name != "exogeneity" or combined:  # Else the row says it.
                 values.setdefault(name, []).append(value)
@@ -143,7 +143,7 @@ def _columns(entries: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
     return names[:fitting], names[fitting:]
 
 
-def _line(cell: Cell, entry: dict[str, Any], shown: list[str]) -> list[str]:
+def _line(cell: Cell, entry: dict[str, Any], shown: list[str], metric: Metric) -> list[str]:
     names = [cell.row, *[cell.label] * bool(cell.test_domains), str(cell.seed)]
     if entry["hparams"] is None:
         return [*names, "missing", *[""] * (3 + len(shown))]
@@ -152,7 +152,6 @@ def _line(cell: Cell, entry: dict[str, Any], shown: list[str]) -> list[str]:
         *names,
         str(entry["trial"]),
         str(entry["step"]),
-        f"{100 * entry['val_score']:.1f}",
-        "undefined" if entry["test_score"] is None else f"{100 * entry['test_score']:.1f}",
+        *(metric.shown(entry[side]).removesuffix("%") for side in ("val_score", "test_score")),
         *map(short, settings),
     ]

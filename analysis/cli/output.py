@@ -8,7 +8,7 @@ from pathlib import Path
 from analysis.errors import ResultsError
 
 OPENINGS = (
-    rb"## .+\n\n.+ (on the held-out domain|on each domain's test rows) in %, ",
+    rb"## .+\n\n.+ (on the held-out domain|on each domain's test rows)( in %)?, ",
     rb"dataset,algorithm,selection,statistic,domain,mean,stderr,seeds(,metric)?\n",
     rb'\{\n  "tables": \[\n    \{\n      "name": .+\n      "dataset": ',
     rb"% Needs \\usepackage\{booktabs,graphicx\} in the preamble",

@@ -13,15 +13,16 @@ import typer
 from analysis.cli.options import Selection
 from analysis.cli.output import check_output, write_output
 from analysis.errors import ResultsError
-from analysis.record.metrics import METRICS, known_metric
+from analysis.record.metrics import known_metric
 from analysis.record.sweep import Record
-from analysis.selection.rules import under_rule
+from analysis.selection.views import under_rule
 from analysis.sources.open import open_sources
 from analysis.tables.build import Table, build_table
 from analysis.tables.latex import to_latex, to_latex_fragment
 from analysis.tables.layout import lay_out
 from analysis.tables.published import read_published
 from analysis.tables.text import layout_to_markdown, to_csv, to_json
+from casn.metrics import METRICS, Metric
 
 app = typer.Typer()
 log = logging.getLogger("casn")
@@ -96,7 +97,7 @@ def report(
         raise ResultsError(f"--output would replace {published}. Choose another file.")
     if output:
         check_output(output)
-    metric = metric and known_metric(metric)
+    by = known_metric(metric) if metric else None
     form = format or SUFFIXES.get(output.suffix.lower() if output else "", "markdown")
     copied = read_published(published) if published else []
     opened = [
@@ -107,13 +108,13 @@ def report(
     if form == "html":
         from analysis.report.page import html_report
 
-        text = html_report(records, ddof=ddof, baseline=baseline, published=copied, metric=metric)
+        text = html_report(records, ddof=ddof, baseline=baseline, published=copied, metric=by)
     elif form == "csv":
         if baseline:
             log.warning("CSV has no columns for verdicts. Use --format json for --baseline.")
-        text = _csv(opened, ddof, metric, copied)
+        text = _csv(opened, ddof, by, copied)
     else:
-        tables = [build_table(record, ddof=ddof, metric=metric) for record in records]
+        tables = [build_table(record, ddof=ddof, metric=by) for record in records]
         text = WRITERS[form](lay_out([*tables, *copied], baseline))
     content = text.encode(errors="replace")  # HTML and LaTeX are UTF-8, whatever the locale.
     if output is None:
@@ -123,10 +124,10 @@ def report(
 
 
 def _csv(
-    opened: Sequence[tuple[str, Record]], ddof: int, metric: str | None, copied: Sequence[Table]
+    opened: Sequence[tuple[str, Record]], ddof: int, metric: Metric | None, copied: Sequence[Table]
 ) -> str:
-    uses = Counter(record.manifest.data["name"] for _, record in opened)
-    alike = Counter((source, record.manifest.data["name"]) for source, record in opened)
+    uses = Counter(record.manifest.data.name for _, record in opened)
+    alike = Counter((source, record.manifest.data.name) for source, record in opened)
     tables = []
     for source, record in opened:
         table = build_table(record, ddof=ddof, metric=metric)

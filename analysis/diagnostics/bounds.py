@@ -6,8 +6,8 @@ from statistics import fmean, median
 
 from analysis.diagnostics.budget import SelectedByCell
 from analysis.diagnostics.ranges import value_text
+from analysis.record.rules import SelectedTrial, best_of
 from analysis.record.schema import short_label
-from analysis.selection.rules import SelectedTrial, best_of
 
 UPPER, HELD_OUT_RISK = "bound/upper", "test/bound/risk"
 TERMS = ("sf", "nc", "m", "upper", "kl_c", "kl_cbar", "pac_sf", "pac_m")

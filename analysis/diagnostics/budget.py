@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.record.schema import ORACLE, TRAINING_DOMAIN, Cell
+from analysis.record.rules import Oracle, SelectedTrial, TrainingDomain, best_of
+from analysis.record.schema import Cell
 from analysis.record.sweep import Record
+from analysis.record.ties import with_ties
 from analysis.record.wording import listed
-from analysis.selection.rules import Rule, SelectedTrial, best_of, without_oracle
 from analysis.selection.scoring import Scorer
-from analysis.selection.ties import with_ties
+from analysis.selection.views import steered_by_test_data, without_oracle
 from analysis.tables.build import Table, TableRow, build_table, standard_error
 
 POINTS = 30
@@ -20,7 +21,7 @@ SelectedByCell = dict[Cell, dict[int, SelectedTrial | None]]
 
 @dataclass(frozen=True)
 class Curve:
-    """Means over a row's cells in percent. NaN where a cell might have had no winner."""
+    """Means over a row's cells, as figures. NaN where a cell might have had no winner."""
 
     trials: list[int]
     validation: list[float]
@@ -40,7 +41,7 @@ class Gap:
 
 
 def select_all(record: Record) -> SelectedByCell:
-    rule, budgets = Rule.of(record), record.manifest.plan.budgets
+    rule, budgets = record.rule, record.manifest.plan.budgets
 
     def settled(cell: Cell) -> list[int]:
         groups = [record.groups[group] for group in (cell, *record.needs(cell))]
@@ -68,7 +69,7 @@ def budget_curves(record: Record, selections: SelectedByCell) -> dict[str, Curve
         if reach < 2:
             continue
         sizes = np.unique(np.geomspace(1, reach, POINTS).round().astype(int)).tolist()
-        scores = 100 * np.array([
+        scores = scorer.metric.figure(1) * np.array([
             _in_order(its, sizes) if ordered else _expected(its, sizes, forced, tolerance)
             for its in cells.values()
         ])  # fmt: skip
@@ -86,14 +87,14 @@ def oracle_gaps(record: Record, table: Table) -> list[Gap] | str:
         return "The oracle needs a held-out domain, and this sweep has none."
     if settings.early_stopping:
         return "The oracle reads each trial's last step, and this sweep stopped trials early."
-    if record.rule != ORACLE:
+    if not record.rule.uses_test_data:
         if lacking := without_oracle(record):
             return f"The oracle needs the val rows of {listed(lacking)}, and none were scored."
-        blind, oracle = table, build_table(record, ORACLE, table.ddof, table.metric)
-    elif settings.selection == ORACLE and settings.adaptive:
+        blind, oracle = table, build_table(record, Oracle.name, table.ddof, table.metric)
+    elif steered_by_test_data(record):
         return "The oracle steered TPE here, so no rule on these trials is blind to test data."
     else:
-        blind, oracle = build_table(record, TRAINING_DOMAIN, table.ddof, table.metric), table
+        blind, oracle = build_table(record, TrainingDomain.name, table.ddof, table.metric), table
     return [Gap(a, b, table.ddof) for a, b in zip(blind.lines, oracle.lines, strict=True)]
 
 
@@ -121,7 +122,7 @@ def _expected(
     tolerance: float,
 ) -> np.ndarray:
     """The winner's scores, averaged exactly over every subset of the trials of each size."""
-    validated = {index: one.val_score if one else -1 for index, one in selections.items()}
+    validated = {index: one.merit if one else -np.inf for index, one in selections.items()}
     standing = with_ties(validated, tolerance)
     ranked = sorted(selections, key=lambda index: (standing[index], index), reverse=True)
     scores = np.array([_scores(selections[index]) for index in ranked])

@@ -1,5 +1,6 @@
 """Optuna's importance of each hyperparameter for validating well."""
 
+import math
 import warnings
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -61,7 +62,7 @@ def _ranked(seeds: Seeds) -> list[tuple[Mapping[str, Any], float]]:
     ranked = []
     for its in seeds:
         # Each seed has its own validation split, so only ranks compare across seeds.
-        scores = [-1 if one.validation is None else one.validation for one in its]
+        scores = [-math.inf if one.validation is None else one.validation for one in its]
         order = sorted(scores)
         ranked += [
             (one.hparams, bisect_left(order, score) / len(its))

@@ -11,6 +11,7 @@ from analysis.diagnostics.ranges import Searched, are_numbers, value_text
 from analysis.diagnostics.scores import Scored
 from analysis.record.schema import canonical
 from analysis.tables.significance import ALPHA
+from casn.metrics import ACCURACY, Metric
 
 SYMBOLS = {"lambda": "λ", "delta": "δ"}
 FEWEST_CONFIGURATIONS = 20
@@ -37,9 +38,14 @@ class LambdaDelta:
     """One row's trials, from those of each held-out domain and seed."""
 
     def __init__(
-        self, row: str, cells: Iterable[Sequence[Scored]], space: Mapping[str, Searched], grid: bool
+        self,
+        row: str,
+        cells: Iterable[Sequence[Scored]],
+        space: Mapping[str, Searched],
+        grid: bool,
+        metric: Metric = ACCURACY,
     ) -> None:
-        self.row, self.space, self.grid = row, space, grid
+        self.row, self.space, self.grid, self.metric = row, space, grid, metric
         self.points = [point for cell in cells for point in _points(cell)]
         self.lr_share = 0.0
         """Of the variance among the configurations, if that could be fitted."""
@@ -98,7 +104,7 @@ class LambdaDelta:
         values = zip(SYMBOLS.values(), best[0], strict=True)
         which = " with ".join(f"{sign} = {value_text(v)}" for sign, v in values if v is not None)
         who = f"{len(best)} pairs tied for the lead" if best[1:] else f"{which} validated best"
-        return f"{who}, {span:.1f} points above the lowest of the {len(leads)} pairs."
+        return f"{who}, {self.metric.points(span)} ahead of the last of the {len(leads)} pairs."
 
     def _remove_lr(self) -> None:
         """By a quadratic in log lr, whose effect would drown those of λ and δ."""

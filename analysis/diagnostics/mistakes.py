@@ -10,8 +10,9 @@ import numpy as np
 from analysis.errors import ResultsError
 from analysis.record.predictions import StoredPredictions
 from analysis.record.reader import predictions_path
+from analysis.record.rules import SelectedTrial
 from analysis.record.sweep import Record
-from analysis.selection.rules import SelectedTrial, kept_file
+from analysis.selection.winners import kept_file
 
 WORST = 12
 FEWEST_EXAMPLES = 10
@@ -63,7 +64,7 @@ class Mistakes:
         data = record.manifest.data
         for stored in _stored(record, winners):
             self.read += 1
-            self._add(stored, data["domains"], data["classes"])
+            self._add(stored, data.domains, data.classes)
 
     def examples(self, domain: str, label: str) -> int:
         """That one winner was scored on, as a mean over the seeds. Some seeds may have had none."""

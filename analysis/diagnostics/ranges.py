@@ -35,7 +35,7 @@ def searched(record: Record, row: str) -> dict[str, Searched]:
             for name, value in trial.hparams.items():
                 if isinstance(value, int | float | str):
                     tried.setdefault(name, set()).add(value)
-    space = record.manifest.rows.get(row, {}).get("space", {})
+    space = record.manifest.rows[row].space
     return {
         name: _search(space.get(name), values) for name, values in tried.items() if len(values) > 1
     }

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.diagnostics.budget import SelectedByCell, select_all
-from analysis.record.schema import ORACLE, TRAINING_DOMAIN
+from analysis.record.rules import TrainingDomain
 from analysis.record.sweep import Record
 
 
@@ -17,7 +17,7 @@ from analysis.record.sweep import Record
 class Scored:
     hparams: Mapping[str, Any]
     validation: float | None
-    """In percent. None if it diverged."""
+    """As a figure, signed so that more is better. None if it diverged."""
 
 
 Seeds = list[list[Scored]]
@@ -26,12 +26,13 @@ Seeds = list[list[Scored]]
 
 def validation_scores(record: Record, selections: SelectedByCell) -> dict[str, dict[str, Seeds]]:
     """By row and held-out domain. The oracle's measure is test data, so it is not used here."""
-    if record.rule == ORACLE:
-        selections = select_all(record.under(TRAINING_DOMAIN))
+    if record.rule.uses_test_data:
+        selections = select_all(record.under(TrainingDomain))
     scores: dict[str, dict[str, Seeds]] = defaultdict(lambda: defaultdict(list))
+    figure = record.manifest.metric.figure
     for cell, its in selections.items():
         scores[cell.row][cell.test_domain].append([
-            Scored(record.cells[cell][index].hparams, 100 * one.val_score if one else None)
+            Scored(record.cells[cell][index].hparams, figure(one.merit) if one else None)
             for index, one in its.items()
         ])  # fmt: skip
     return scores

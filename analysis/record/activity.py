@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from analysis.record.rows import backbones_of
 from analysis.record.schema import Manifest, Trial, from_stored
 from analysis.record.sweep import Record
 
@@ -129,8 +128,9 @@ def _precision(manifest: Manifest) -> str:
     """The sweep's is that of its backbone. A head is always in fp32."""
     if manifest.regime != "features":
         return f"in {manifest.precision}"
-    embedded = any(backbones_of(manifest).values())
-    return f"in fp32, from features made in {manifest.precision}" if embedded else "in fp32"
+    return (
+        f"in fp32, from features made in {manifest.precision}" if manifest.backbones else "in fp32"
+    )
 
 
 def _most_at_once(trials: list[Trial]) -> int:

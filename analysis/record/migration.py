@@ -1,27 +1,85 @@
-"""Turns what an earlier release stored into today's form."""
+"""Turns a stored manifest or trial of any release into today's. Nothing else knows a format."""
 
 from typing import Any
 
-NETWORK_OPTIONS = {"balance": "domains", "averaging": "none", "probe_steps": 0}
-"""Formats 1 and 2 leave these out where they have these values."""
+from analysis.errors import ResultsError
+
+FORMAT = 3
+Stored = dict[str, Any]
+
+OPTIONS = {"balance": "domains", "averaging": "none", "probe_steps": 0}
+"""Formats 1 and 2 leave these hyperparameters out where they have these values."""
+LATER_KEYS: Stored = {
+    "metric": "accuracy",
+    "val_domains": None,
+    "train_on": "others",
+    "data": {"positive": [], "categorical_columns": []},
+    "train": {"domains_per_step": None},
+}
+"""What a sweep did before its spec had these keys."""
 
 
-def migrated_manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    for row in stored["rows"].values():
-        if "space" in row:
-            row["space"] |= {name: [value] for name, value in _left_out(row["space"]).items()}
-    for grid in stored["plan"]["grids"].values():
-        for hparams in grid:
-            hparams |= _left_out(hparams)
-    return stored
+def migrated_manifest(stored: Stored) -> Stored:
+    if _format(stored) < 3:
+        stored = _manifest_3(stored)
+    return stored | {"format": FORMAT}
 
 
-def migrated_trial(stored: dict[str, Any]) -> dict[str, Any]:
-    return stored | {"hparams": stored["hparams"] | _left_out(stored["hparams"])}
+def migrated_trial(stored: Stored) -> Stored:
+    if _format(stored) < 3:
+        accuracy = {"accuracy": stored["accuracy"]} if stored.get("accuracy") else {}
+        stored = stored | {
+            "hparams": stored["hparams"] | _left_out(stored["hparams"]),
+            "scores": accuracy | stored.get("scores", {}),
+            "selection": stored.get("selection", "training-domain"),
+            "metric": stored.get("metric", "accuracy"),
+            "tie_tolerance": 0.0,
+        }
+    return stored | {"format": FORMAT}
 
 
-def _left_out(settings: dict[str, Any]) -> dict[str, Any]:
-    names = list(NETWORK_OPTIONS) if "batch_size" in settings else []
-    if all(name.startswith(("logistic_", "boosting_")) for name in settings):  # Or it has none.
+def _format(stored: Stored) -> int:
+    if (number := int(stored.get("format", 1))) > FORMAT:
+        raise ResultsError("A later release of CaSN wrote this sweep. Upgrade CaSN to read it.")
+    return number
+
+
+def _manifest_3(stored: Stored) -> Stored:
+    plan, spec, rows = stored["plan"], dict(stored["spec"]), {}
+    for key, value in LATER_KEYS.items():
+        spec[key] = value | spec.get(key, {}) if isinstance(value, dict) else spec.get(key, value)
+    for label in dict.fromkeys([*stored["rows"], *plan["budgets"]]):
+        row, (name, at, _) = stored["rows"].get(label, {}), label.partition("@")
+        space = row.get("space", {})
+        options = _left_out(space) if row else {}
+        rows[label] = row | {
+            "name": name,
+            "algorithm": row.get("algorithm", name),
+            "backbone": row.get("backbone") or stored["backbone"],
+            "shows_backbone": bool(at),
+            "space": space | {option: [value] for option, value in options.items()},
+        }
+    augmentation = [(rows[row]["backbone"] or {}).get("augmentation") for row in plan["budgets"]]
+    batched = all(one.endswith("batched") for one in filter(None, augmentation))
+    spec["train"]["augmentation"] = "batched" if batched else "per-image"
+    first = stored.get("first_backbone")
+    return stored | {
+        "spec": spec,
+        "rows": rows,
+        "renamed": {row["name"]: f"{row['name']}@{first}" for row in rows.values() if first},
+        "plan": plan | {"grids": {row: _completed(grid) for row, grid in plan["grids"].items()}},
+        "regime": stored.get("regime", "features"),
+        "tie_tolerance": 0.0,
+    }
+
+
+def _completed(grid: list[Stored]) -> list[Stored]:
+    return [hparams | _left_out(hparams) for hparams in grid]
+
+
+def _left_out(settings: Stored) -> Stored:
+    """The options that a network lacks, or a reference row, which has only one."""
+    names = list(OPTIONS) if "batch_size" in settings else []
+    if all(name.startswith(("logistic_", "boosting_")) for name in settings):
         names = ["balance"]
-    return {name: NETWORK_OPTIONS[name] for name in names if name not in settings}
+    return {name: OPTIONS[name] for name in names if name not in settings}

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from analysis.errors import ResultsError
-from analysis.record.schema import FORMAT, Manifest, Trial, manifest_from_stored, trial_from_stored
+from analysis.record.schema import Manifest, Trial, manifest_from_stored, trial_from_stored
 from analysis.record.sweep import Record
 
 log = logging.getLogger("casn")
@@ -65,14 +65,10 @@ def read_manifest(folder: Path) -> Manifest:
         fault = f"has no {MANIFEST}" if folder.is_dir() else fault
         raise ResultsError(f"{folder} {fault}. Give the output folder of `casn sweep`.")
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] <= FORMAT:
-            return manifest_from_stored(stored)
-    except (ValueError, KeyError, TypeError) as error:
+        return manifest_from_stored(json.loads(path.read_bytes()))
+    except ResultsError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ResultsError(
             f"{path} is damaged or is not CaSN's. Restore it, or use another folder."
         ) from error
-    raise ResultsError(
-        f"{folder} has format {stored['format']}, and this release reads up to {FORMAT}. "
-        "Upgrade CaSN."
-    )

@@ -1,32 +1,54 @@
-"""What a row's name stands for: an algorithm, and in a sweep of several, a backbone."""
+"""A row of a sweep: an algorithm with its settings and its backbone."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from analysis.record.schema import Manifest
+MAJORITY = "majority"
+FAMILY = "casn"
+VARIANTS = ("casn-base", "casn-irm", "casn-mmd")
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    name: str
+    """The algorithm's, unless the spec gave the row one of its own."""
     algorithm: str
-    """The row's own name, unless the spec gave it another."""
-    backbone: dict[str, Any] | None
-    """As the manifest's `backbone`, which a sweep with a list of them lacks."""
+    backbone: dict[str, Any] | None = None
+    """Its `name`, and once it is loaded, all that determines its features."""
+    shows_backbone: bool = False
+    """Under a list of backbones."""
+    version: int | str = 1
+    entry: str | None = None
+    """For a user's module that was looked up by its name: the entry that finds it from anywhere."""
+    space: dict[str, Any] = field(default_factory=dict)
+    """By hyperparameter, a list of values or a range."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """By hyperparameter, its value in a cell's first trial."""
+    picks_among: tuple[str, ...] = ()
+    """The rows whose trials it stands for, if it has none of its own."""
 
+    @property
+    def backbone_name(self) -> str | None:
+        return self.backbone["name"] if self.backbone else None
 
-def row_of(manifest: Manifest, row: str) -> Row:
-    """Also for the row that picks among variants, and for a sweep of any release."""
-    name, label = split_row(row)
-    stored = manifest.rows.get(row, {})
-    backbone = stored.get("backbone") or backbones_of(manifest).get(label)
-    return Row(stored.get("algorithm", name), backbone)
+    @property
+    def on(self) -> str | None:
+        """The backbone's short name."""
+        return self.backbone_name and backbone_label(self.backbone_name)
 
+    @property
+    def label(self) -> str:
+        """By which tables, trials and users know it."""
+        return f"{self.name}@{self.on}" if self.shows_backbone else self.name
 
-def backbones_of(manifest: Manifest) -> dict[str | None, dict[str, Any] | None]:
-    """Those of the planned rows, by label. Without a list of backbones, the one label is None."""
-    return {
-        split_row(row)[1]: manifest.rows.get(row, {}).get("backbone", manifest.backbone)
-        for row in manifest.plan.budgets
-    }
+    @property
+    def is_majority(self) -> bool:
+        return self.algorithm == MAJORITY
+
+    def is_called(self, word: str) -> bool:
+        return word.lower() in (self.name, f"{self.name}@{self.on}")
 
 
 def backbone_label(backbone: str) -> str:
@@ -35,11 +57,21 @@ def backbone_label(backbone: str) -> str:
     return re.sub(r"[^\w.+-]+", "-", last.lower())
 
 
-def split_row(row: str) -> tuple[str, str | None]:
-    """ROW@NAME as its parts. The second is None without an @."""
-    name, _, label = row.partition("@")
-    return name, label or None
+def families(rows: Iterable[Row]) -> list[Row]:
+    """For each backbone, the row that picks among CaSN's variants by the selection rule too."""
+    by_backbone: dict[str | None, list[Row]] = {}
+    for row in rows:
+        if row.name in VARIANTS:
+            by_backbone.setdefault(row.on, []).append(row)
+    return [
+        replace(its[0], name=FAMILY, algorithm=FAMILY, picks_among=tuple(v.label for v in its))
+        for its in by_backbone.values()
+    ]
 
 
-def join_row(name: str, label: str | None) -> str:
-    return f"{name}@{label}" if label else name
+def rows_named(word: str, rows: Iterable[Row]) -> list[str]:
+    """The labels of those that a user means: casn stands for its variants, and a name without @
+    for that row on every backbone."""
+    rows = list(rows)
+    variants = {one for row in families(rows) if row.is_called(word) for one in row.picks_among}
+    return [row.label for row in rows if row.is_called(word) or row.label in variants]

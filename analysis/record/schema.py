@@ -1,26 +1,29 @@
-"""The sweep folder's format. docs/architecture.md describes each field.
+"""What a sweep folder stores. docs/architecture.md describes each field.
 
-Every later release must read what this one wrote: add fields with defaults, and raise FORMAT
-with a migration for any other change.
+Every later release must read what this one wrote, so a change here needs a step in migration.py.
 """
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
-from analysis.record.metrics import ACCURACY
-from analysis.record.migration import migrated_manifest, migrated_trial
+from pydantic import TypeAdapter
 
-FORMAT = 2
-"""The latest. A sweep that the first release would read rightly says 1."""
-VALIDATION_DOMAINS = "validation-domains"
+from analysis.record.migration import FORMAT, migrated_manifest, migrated_trial
+from analysis.record.rows import Row
+from casn.folds import SPLITTERS, Fold, Splitter
+from casn.metrics import METRICS, Metric
+
 MANY_DOMAINS = 32
 """A trial with more training domains keeps only the mean of their validation curves."""
 LARGEST_NAMED_GROUP = 5
-TRAINING_DOMAIN, LEAVE_ONE_OUT, ORACLE = "training-domain", "leave-one-domain-out", "oracle"
+TIE_TOLERANCE = 1e-12
+"""Equal means can differ in their last bits, as 0.775 and 0.7749999999999999 do."""
+
 Status = Literal["finished", "stopped_early", "diverged", "failed"]
-Curves = Mapping[str, Mapping[str, Sequence[float | None]]]
+Curves = dict[str, dict[str, list[float | None]]]
 T = TypeVar("T")
 
 
@@ -34,13 +37,6 @@ def short_label(domains: tuple[str, ...]) -> str:
     if len(domains) > LARGEST_NAMED_GROUP:
         return f"{domains[0]}+…+{domains[-1]} ({len(domains)} domains)"
     return domain_label(domains) or "none"
-
-
-def training_domains(
-    allowed: Sequence[str] | None, domains: Sequence[str], held_out: Sequence[str]
-) -> tuple[str, ...]:
-    usable = set(allowed or domains).difference(held_out)
-    return tuple(name for name in domains if name in usable)
 
 
 class Cell(NamedTuple):
@@ -62,7 +58,9 @@ class Cell(NamedTuple):
 
 @dataclass(kw_only=True)
 class Trial:
+    format: int = FORMAT
     key: str
+    """Its name in the folder and in MLflow."""
     row: str
     train_domains: tuple[str, ...]
     test_domains: tuple[str, ...]
@@ -72,11 +70,11 @@ class Trial:
     val_domains: tuple[str, ...] = ()
     role: str = "main"
     """Or `auxiliary`, if it only validates other trials under leave-one-domain-out."""
-    selection: str = TRAINING_DOMAIN
+    selection: str
     """The rule that chose the step of its checkpoint."""
-    metric: str = ACCURACY
+    metric: str
     """What that rule measures."""
-    tie_tolerance: float = 0.0
+    tie_tolerance: float
     """As in the manifest."""
     status: Status = "finished"
     error: str | None = None
@@ -88,11 +86,9 @@ class Trial:
     # The rest have one entry for each evaluation.
     steps: list[int] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
-    accuracy: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    """By split and domain. `mean` has `out`, if that lacks the many training domains."""
-    scores: dict[str, dict[str, dict[str, list[float | None]]]] = field(default_factory=dict)
-    """The same for each other metric, with None where it is undefined. The first release and
-    DomainBed record none."""
+    scores: dict[str, Curves] = field(default_factory=dict)
+    """By metric, split and domain, with None where it is undefined. A metric may be absent. The
+    split `mean` has `out`, if that lacks the many training domains."""
     metrics: dict[str, list[float | None]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -100,18 +96,14 @@ class Trial:
         self.test_domains = tuple(self.test_domains)
         self.val_domains = tuple(self.val_domains)
 
-    def records(self, metric: str | None) -> bool:
-        return (metric or self.metric) in (ACCURACY, *self.scores)
-
-    def curves(self, metric: str | None = None) -> Curves:
-        """By split and domain, for its own metric by default."""
-        metric = metric or self.metric
-        return self.accuracy if metric == ACCURACY else self.scores[metric]
+    @property
+    def fold(self) -> Fold:
+        return Fold(self.train_domains, self.val_domains, self.test_domains)
 
     @property
     def scored_domains(self) -> tuple[str, ...]:
         """The held-out ones, or without any, those that have test rows of their own."""
-        return self.test_domains or tuple(self.accuracy.get("in", ()))
+        return self.test_domains or tuple(self.scores.get(self.metric, {}).get("in", ()))
 
     @property
     def cell(self) -> Cell:
@@ -169,24 +161,49 @@ class Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoredSettings:
-    """What analysis reads of a stored spec. A default stands for a key that the sweep lacks."""
+class DataSummary:
+    """A sweep of DomainBed's knows only the first two."""
+
+    name: str
+    domains: list[str]
+    fingerprint: str = ""
+    examples: int = 0
+    classes: list[str] = field(default_factory=list)
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By domain, the sizes of `in` and `out`, and of `test` if the data has its own splits."""
+    rarest: dict[str, float] = field(default_factory=dict)
+    """By domain, the share of its rarest class."""
+    lacking: dict[str, list[str]] = field(default_factory=dict)
+    """By domain, the classes that it lacks."""
+    skipped: list[str] = field(default_factory=list)
+    """The damaged images that were left out."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_given_splits(self) -> bool:
+        return any("test" in sizes for sizes in self.counts.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What analysis reads of a stored spec. The defaults are DomainBed's protocol."""
 
     dataset: str = ""
     algorithms: Sequence[str | Mapping[str, Any]] = ()
     train_domains: Sequence[str] | None = None
     val_domains: Sequence[str] | None = None
-    seeds: Sequence[int] = ()
-    selection: str = TRAINING_DOMAIN
-    metric: str = ACCURACY
+    train_on: str = "others"
+    selection: str = "training-domain"
+    metric: str = "accuracy"
     keep: str = "none"
     departures: Sequence[str] = ()
     """Of a sweep of DomainBed's, from its own protocol."""
     # Whole sections, to copy into a new spec.
-    data: Mapping[str, Any] | None = None
+    data: Mapping[str, Any] = field(default_factory=dict)
     model: Mapping[str, Any] = field(default_factory=dict)
     space: Mapping[str, Any] = field(default_factory=dict)
     train: Mapping[str, Any] = field(default_factory=dict)
+    tracking: Mapping[str, Any] = field(default_factory=dict)
     # Keys of the sections search, train and resources.
     method: str = "random"
     trials: int = 20
@@ -205,53 +222,62 @@ class StoredSettings:
 
 @dataclass(kw_only=True)
 class Manifest:
-    format: int = 1
+    """What was run, with every value resolved, so that a later default cannot change it."""
+
+    format: int = FORMAT
     id: str
     name: str
     spec: dict[str, Any]
-    data: dict[str, Any]
-    backbone: dict[str, Any] | None
-    """None also under a list of backbones, where each row has its own: see `row_of`."""
-    precision: str
-    environments: list[dict[str, Any]]
-    """The library `versions` of each run since which they changed, and its time as `since`."""
-    rows: dict[str, dict[str, Any]]
-    """The version and search space of every row that ever ran here, planned now or not."""
+    """Every key of the latest run's spec."""
+    data: DataSummary
+    rows: dict[str, Row]
+    """By label, every row that ever ran here, planned now or not."""
     plan: Plan
-    redone: list[str] = field(default_factory=list)
-    """The rows that the latest run was told to redo."""
-    regime: str = "features"
-    """Or `fine-tuning`, or `small-images`."""
+    regime: str
+    """`features`, `fine-tuning` or `small-images`."""
+    precision: str
+    tie_tolerance: float
+    """Validation scores that differ by no more than this are a tie."""
     halving: dict[str, Any] | None = None
     """Under early stopping, its `rungs` and `reduction`."""
-    tie_tolerance: float = 0.0
-    """Validation scores that differ by no more than this are a tie."""
-    first_backbone: str | None = None
-    """If a list took the place of its one backbone: the NAME that its earlier trials' rows lack."""
+    environments: list[dict[str, Any]] = field(default_factory=list)
+    """The library `versions` of each run since which they changed, and its time as `since`."""
+    redone: list[str] = field(default_factory=list)
+    """The rows that the latest run was told to redo."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The labels that rows gained when more backbones joined, by those that their trials have."""
 
-    @property
-    def settings(self) -> StoredSettings:
+    @cached_property
+    def settings(self) -> Settings:
         search, train, resources = (self.spec.get(k, {}) for k in ("search", "train", "resources"))
-        return from_stored(StoredSettings, search | train | resources | self.spec)
+        return from_stored(Settings, search | train | resources | self.spec)
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        its = self.settings
+        return SPLITTERS[its.train_on](self.data.domains, its.train_domains, its.val_domains)
 
     @property
-    def has_given_splits(self) -> bool:
-        return any("test" in sizes for sizes in self.data.get("counts", {}).values())
+    def metric(self) -> Metric:
+        return METRICS[self.settings.metric]
 
-    def trained_on(self, held_out: Sequence[str]) -> tuple[str, ...]:
-        settings = self.settings
-        others = [*held_out, *(settings.val_domains or ())]
-        return training_domains(settings.train_domains, self.data["domains"], others)
+    @property
+    def planned_rows(self) -> list[Row]:
+        return [self.rows[label] for label in self.plan.budgets]
+
+    @property
+    def backbones(self) -> list[str]:
+        """The names of those that the planned rows have."""
+        return list(dict.fromkeys(filter(None, (row.backbone_name for row in self.planned_rows))))
 
 
 def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
-    """A dataclass from JSON, without the keys that only a later release knows."""
+    """A flat dataclass from the keys that are its fields."""
     return kind(**{f.name: stored[f.name] for f in fields(cast(Any, kind)) if f.name in stored})
 
 
 def manifest_from_stored(stored: dict[str, Any]) -> Manifest:
-    stored = migrated_manifest(stored)
-    return from_stored(Manifest, stored | {"plan": from_stored(Plan, stored["plan"])})
+    return TypeAdapter(Manifest).validate_python(migrated_manifest(stored))
 
 
 def trial_from_stored(stored: dict[str, Any]) -> Trial:

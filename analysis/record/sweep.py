@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from analysis.record.links import Links, read_links
-from analysis.record.rows import join_row, split_row
-from analysis.record.schema import LEAVE_ONE_OUT, Cell, Manifest, Trial
+from analysis.record.rows import Row, families
+from analysis.record.rules import RULES, Rule
+from analysis.record.schema import Cell, Manifest, Trial
 
 
 class Record:
@@ -23,11 +24,13 @@ class Record:
         self.manifest = manifest
         self.warnings: list[str] = []
         """What its source knows that qualifies its figures. Every table repeats them."""
-        self._left_out: dict[tuple[str, ...], dict[str, tuple[str, ...]]] = {}
+        planned = manifest.planned_rows
+        self.rows: dict[str, Row] = {row.label: row for row in families(planned) + planned}
+        """By label, those that are planned and those that pick among them."""
         self._placed: dict[Cell, dict[int, Trial]] = defaultdict(dict)
         self._over_budget: list[Trial] = []
         self.cells = {cell: self._placed[cell] for cell in manifest.plan.cells}
-        self._adopt(manifest.settings.selection)
+        self._adopt(RULES[manifest.settings.selection])
         # A retry's result replaces a failure in the same place.
         for trial in sorted(trials, key=lambda trial: trial.status != "failed"):
             self.add(trial)
@@ -36,8 +39,8 @@ class Record:
     def links(self) -> Links | None:
         return read_links(self.folder)
 
-    def _adopt(self, rule: str) -> None:
-        self.rule = rule
+    def _adopt(self, rule: type[Rule]) -> None:
+        self.rule = rule(self)
         self.served: dict[Cell, list[Cell]] = {}
         """For each group of runs that the rule needs, the cells that need it."""
         for cell in self.cells:
@@ -46,15 +49,15 @@ class Record:
         self.groups = self.cells | {group: self._placed[group] for group in self.served}
         """The cells, then the groups of auxiliary runs that the rule needs."""
 
-    def under(self, rule: str) -> Self:
+    def under(self, rule: type[Rule]) -> Self:
         """A view of the same trials."""
         view = copy.copy(self)
         view._adopt(rule)
         return view
 
     def add(self, trial: Trial) -> None:
-        if (first := self.manifest.first_backbone) and not split_row(trial.row)[1]:
-            trial = replace(trial, row=join_row(trial.row, first))
+        if label := self.manifest.renamed.get(trial.row):
+            trial = replace(trial, row=label)
         index = self.manifest.plan.index_of(trial)
         if index is None:
             self._over_budget.append(trial)
@@ -62,26 +65,9 @@ class Record:
             role = "main" if trial.cell in self.cells else trial.role
             self._placed[trial.cell][index] = replace(trial, index=index, role=role)
 
-    def leave_one_out(self, cell: Cell) -> dict[str, Cell]:
-        """For each training domain of the cell, the group of runs that also leave that one out.
-
-        A group is known by what it trains on, so all cells that need the same runs share them.
-        """
-        held_out = cell.test_domains
-        if held_out not in self._left_out:
-            place = {name: i for i, name in enumerate(self.manifest.trained_on(()))}
-            lacked = [name for name in held_out if name in place]
-            self._left_out[held_out] = {
-                left: tuple(sorted([*lacked, left], key=place.__getitem__))
-                for left in self.manifest.trained_on(held_out)
-            }
-        groups = self._left_out[held_out].items()
-        return {left: Cell(cell.row, domains, cell.seed) for left, domains in groups}
-
     def needs(self, cell: Cell) -> list[Cell]:
         """The groups without whose runs the rule cannot judge the cell's trials."""
-        needy = self.rule == LEAVE_ONE_OUT and cell in self.cells
-        return list(self.leave_one_out(cell).values()) if needy else []
+        return self.rule.needs(cell) if cell in self.cells else []
 
     def find(self, group: Cell, index: int) -> Trial | None:
         return self._placed.get(group, {}).get(index)

@@ -9,16 +9,16 @@ from analysis.diagnostics.budget import Gap
 from analysis.diagnostics.lambda_delta import SYMBOLS, LambdaDelta
 from analysis.diagnostics.mistakes import Mistakes, Tally
 from analysis.diagnostics.ranges import value_text
-from analysis.record.metrics import METRICS
+from analysis.record.rules import SelectedTrial
 from analysis.record.wording import listed
 from analysis.report.grid import ABSENT, Body, Entry, Grid, number, plain_grid, setting
 from analysis.report.sections import SweepReport, mean_shares
-from analysis.selection.rules import SelectedTrial
 from analysis.tables.build import Estimate
 from analysis.tables.latex import to_latex_fragment
 from analysis.tables.layout import Layout, Panel, PanelValue, difference_text, estimate_text
 from analysis.tables.significance import BETTER, WORSE, Comparison, Difference
 from analysis.tables.text import to_csv
+from casn.metrics import Metric
 
 MOST_CLASSES_ACROSS, MOST_CLASSES = 10, 200
 
@@ -46,28 +46,33 @@ def scores(panel: Panel) -> Iterator[Grid]:
 
 def by_metric(sweep: SweepReport) -> Grid:
     lines = [
-        [line.row, *(number(rows[line.row]) for rows in sweep.by_metric.values())]
+        [line.row, *(_figure(rows[line.row], m) for m, rows in sweep.by_metric.items())]
         for line in sweep.table.lines
     ]
-    header = ["algorithm", *(METRICS[metric] for metric in sweep.by_metric)]
-    return plain_grid(f"{sweep.name}: average by each metric, %", header, lines)
+    header = ["algorithm", *map(str, sweep.by_metric)]
+    return plain_grid(f"{sweep.name}: average by each metric", header, lines)
 
 
 def verdicts(comparison: Comparison) -> Grid:
     def judged(one: Difference) -> list[Entry]:
         kind = one.verdict if one.verdict in (BETTER, WORSE) else ""
         ends = {"low": one.low, "high": one.high}
-        drawn = Entry(difference_text(one), one.estimate, parts=ends, kind=f"difference {kind}")
+        drawn = Entry(
+            difference_text(one, comparison.table.metric),
+            one.estimate,
+            parts=ends,
+            kind=f"difference {kind}",
+        )
         return [drawn, Entry(one.verdict, kind=f"words {kind}")]
 
     lines = [[one.title, *judged(one.average), *judged(one.worst)] for one in comparison.contrasts]
     header = ["comparison", "average", "verdict on average", "worst domain", "verdict on worst"]
-    return plain_grid(f"{comparison.table.name}: differences, in points", header, lines)
+    return plain_grid(f"{comparison.table.name}: differences", header, lines)
 
 
 def data(sweep: SweepReport) -> Grid:
-    stored, given = sweep.record.manifest.data, sweep.record.manifest.has_given_splits
-    lacking = stored.get("lacking", {})
+    stored, given = sweep.record.manifest.data, sweep.record.manifest.data.has_given_splits
+    lacking = stored.lacking
     parts = {"in": "train", "out": "val", "test": "test"}
     parts = parts if given else {"in": "training or test", "out": "validation"}
     lines = [
@@ -76,7 +81,7 @@ def data(sweep: SweepReport) -> Grid:
             *(number(n, ",d") for n in (sum(sizes.values()), *map(sizes.get, parts))),
             *[Entry(listed(lacking.get(domain, ()), 10) or "none", kind="words")] * bool(lacking),
         ]
-        for domain, sizes in stored["counts"].items()
+        for domain, sizes in stored.counts.items()
     ]
     header = ["domain", "examples", *parts.values(), *["absent classes"] * bool(lacking)]
     return plain_grid(f"{sweep.name}: data", header, lines)
@@ -114,7 +119,7 @@ def winners(sweep: SweepReport) -> Grid:
 
 def by_class(sweep: SweepReport) -> Grid:
     first = sweep.mistakes[0]
-    several = len(sweep.record.manifest.data["classes"]) > 2
+    several = len(sweep.record.manifest.data.classes) > 2
 
     def name(label: str | None) -> str:
         return ABSENT if label is None else sweep.class_name(label)
@@ -162,11 +167,14 @@ def pairs(sweep: SweepReport, found: LambdaDelta) -> Grid:
     leads = {pair: one.lead for pair, one in found.pairs.items()}
     lambdas, deltas = (sorted(set(values)) for values in zip(*leads, strict=True))
     lines = [
-        [setting(delta), *(number(leads.get((one, delta)), "+z.1f") for one in lambdas)]
+        [
+            setting(delta),
+            *(_figure(leads.get((one, delta)), sweep.chosen_by, "+") for one in lambdas),
+        ]
         for delta in deltas
     ]
     header = ["δ", *(f"λ = {value_text(one)}" for one in lambdas)]
-    return plain_grid(f"{sweep.name}: validation lead of {found.row}, in points", header, lines)
+    return plain_grid(f"{sweep.name}: validation lead of {found.row}", header, lines)
 
 
 def importances(sweep: SweepReport, row: str) -> Grid:
@@ -185,11 +193,13 @@ def importances(sweep: SweepReport, row: str) -> Grid:
 def gaps(sweep: SweepReport, found: Sequence[Gap]) -> Grid:
     lines = []
     for one in found:
-        text = estimate_text(Estimate(mean=one.average, stderr=one.stderr))
+        text = estimate_text(Estimate(mean=one.average, stderr=one.stderr), sweep.metric)
         gap = Entry(text, one.average, parts={"stderr": one.stderr})
-        average = map(_estimate, (one.blind.average, one.oracle.average))
-        worst = map(_estimate, (one.blind.worst, one.oracle.worst))
-        lines.append([Entry(one.blind.row), *average, gap, *worst, number(one.worst)])
+        average = (_estimate(side.average, sweep.metric) for side in (one.blind, one.oracle))
+        worst = (_estimate(side.worst, sweep.metric) for side in (one.blind, one.oracle))
+        lines.append(
+            [Entry(one.blind.row), *average, gap, *worst, _figure(one.worst, sweep.metric)]
+        )
     sides = sweep.validation_rule, "oracle", "gap"
     header = ["algorithm", *(f"{kind}, {side}" for kind in ("average", "worst") for side in sides)]
     return plain_grid(f"{sweep.name}: gap to the oracle", header, lines)
@@ -246,9 +256,9 @@ def _result_header(sweep: SweepReport) -> list[str]:
 
 
 def _result(sweep: SweepReport, one: SelectedTrial) -> list[Entry]:
-    tested = number(sweep.scorer.percent(one, one.trial.scored_domains))
+    tested = _figure(sweep.scorer.figure(one, one.trial.scored_domains), sweep.metric)
     trial = number(one.trial.index, "d", link=sweep.link(one.trial.key))
-    return [number(100 * one.val_score), tested, trial]
+    return [_figure(sweep.chosen_by.figure(one.val_score), sweep.chosen_by), tested, trial]
 
 
 def _hardest_classes(mistakes: Mistakes) -> list[str]:
@@ -262,8 +272,12 @@ def _wrong(tally: Tally | None, **more: Any) -> Entry:
     return Entry(f"{share:.1f}%", share, kind="heat", fill=share / 100, **more)
 
 
-def _estimate(one: Estimate) -> Entry:
-    return Entry(estimate_text(one), one.mean, parts={"stderr": one.stderr})
+def _figure(figure: float | None, metric: Metric, sign: str = "") -> Entry:
+    return Entry(ABSENT) if figure is None else Entry(metric.format(figure, sign), figure)
+
+
+def _estimate(one: Estimate, metric: Metric) -> Entry:
+    return Entry(estimate_text(one, metric), one.mean, parts={"stderr": one.stderr})
 
 
 def _mean(values: Sequence[float] | None, form: str, flagged: bool) -> Entry:

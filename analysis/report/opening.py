@@ -2,14 +2,11 @@
 
 import shlex
 
-from analysis.record.metrics import METRICS
-from analysis.record.rows import split_row
-from analysis.record.schema import ORACLE
 from analysis.record.wording import joined, listed
 from analysis.report.sections import SweepReport
 from analysis.selection.outcomes import is_complete
 from analysis.tables import significance as verdicts
-from analysis.tables.answer import LARGE, Answer, findings, more_seeds
+from analysis.tables.answer import Answer, findings, more_seeds
 from analysis.tables.significance import ALPHA, BETTER, FEWEST_SEEDS, WORSE
 
 MOST_ROWS, MOST_RANGES = 6, 3
@@ -31,7 +28,7 @@ class Opening(Answer):
     @property
     def warnings(self) -> list[str]:
         oracle = "Test data chose these models (the rule oracle), so the scores flatter them."
-        flattered = [oracle] if self.table.selection == ORACLE else []
+        flattered = [oracle] if self.table.uses_test_data else []
         return [*flattered, *self.sweep.record.warnings, *self.table.warnings]
 
     @property
@@ -40,7 +37,9 @@ class Opening(Answer):
         shown = [one for one in self.contrasts if one.average.estimate is not None]
         by_baseline: dict[str, list[str]] = {}
         for one in shown[:MOST_ROWS]:
-            text = f"{self._average(one.row)} for {one.row} ({_points(one.average.estimate or 0)})"
+            text = (
+                f"{self._average(one.row)} for {one.row} ({self._lead(one.average.estimate or 0)})"
+            )
             by_baseline.setdefault(one.baseline, []).append(text)
         found = [
             f"The average {self.sweep.tested} {self.sweep.metric} is {self._average(baseline)} for "
@@ -54,7 +53,7 @@ class Opening(Answer):
         if self.casn and shown:
             named = {row for one in self.casn for row in (one.row, one.baseline)}
             rest = [row for row in known if row not in named and not self.lines[row].combined]
-            rest.sort(key=lambda row: -(self.lines[row].average.mean or 0))
+            rest.sort(key=lambda row: -self.metric.merit(self.lines[row].average.mean or 0))
             if others := [f"{self._average(row)} for {row}" for row in rest[:MOST_ROWS]]:
                 found.append(f"Among the other methods it is {joined(others)}.")
         if self.casn:
@@ -66,7 +65,7 @@ class Opening(Answer):
         if not self.across:
             return []
         rows = dict.fromkeys(row for one in self.across for row in (one.baseline, one.row))
-        scores = joined([f"{self._average(row)} on {split_row(row)[1]}" for row in rows])
+        scores = joined([f"{self._average(row)} on {self.lines[row].of.on}" for row in rows])
         found = [*findings(self.across, BETTER), *findings(self.across, WORSE)]
         return [
             f"The average of {self.sweep.comparison.baseline} is {scores}.",
@@ -78,20 +77,20 @@ class Opening(Answer):
         found, kinds = [], {one.average.verdict for one in self.contrasts}
         if self.judged:
             ranges = [
-                f"{one.average.low:+.1f} to {one.average.high:+.1f} points for {one.row}"
+                f"{self._range(one.average.low or 0, one.average.high or 0)} for {one.row}"
                 for one in self.judged
             ]
             if len(ranges) > MOST_RANGES:
                 low = min(one.average.low or 0 for one in self.judged)
                 high = max(one.average.high or 0 for one in self.judged)
-                ranges = [f"{low:+.1f} to {high:+.1f} points for all {len(ranges)} rows"]
+                ranges = [f"{self._range(low, high)} for all {len(ranges)} rows"]
             found.append(
                 f"Scores change by chance from one seed to the next. From {self.table.seeds} "
                 f"seeds, we are about {1 - ALPHA:.0%} sure that the true difference from "
                 f"{self.sweep.comparison.baseline} is within {joined(ranges)}."
             )
             widths = ((one.average.high or 0) - (one.average.low or 0) for one in self.judged)
-            if max(widths) > 2 * LARGE and self.table.seeds < 5:
+            if max(widths) > 2 * self.large and self.table.seeds < 5:
                 found.append(
                     "The ranges are so wide because a few seeds say little about chance, and "
                     "because all of the page's ranges must hold at once."
@@ -126,8 +125,8 @@ class Opening(Answer):
                 "None can be named, as no method has a result for every " + self.sweep.unit + "."
             ]
         row, settings, top = final.row, self.sweep.settings, self._average(final.row)
-        if (self.table.metric, self.table.selection) != (settings.metric, settings.selection):
-            own = f"{METRICS[settings.metric]} and the rule {settings.selection}"
+        if (self.metric.name, self.table.selection) != (settings.metric, settings.selection):
+            own = f"{self.table.chosen_by} and the rule {settings.selection}"
             return [
                 f"{row}.",
                 f"That goes by the sweep's own {own}, unlike the scores on this page.",
@@ -177,9 +176,13 @@ class Opening(Answer):
 
     def _average(self, row: str) -> str:
         mean = self.lines[row].average.mean
-        return MISSING if mean is None else f"{mean:.1f}%"
+        return MISSING if mean is None else self.metric.format(mean) + self.metric.unit
 
+    def _lead(self, difference: float) -> str:
+        side = "higher" if difference > 0 else "lower"
+        return (
+            f"{self.metric.points(abs(difference))} {side}" if self._gain(difference) else "level"
+        )
 
-def _points(difference: float) -> str:
-    size = f"{abs(difference):.1f}"
-    return "level" if size == "0.0" else f"{size} points {'higher' if difference > 0 else 'lower'}"
+    def _range(self, low: float, high: float) -> str:
+        return f"{self.metric.format(low, '+')} to {self.metric.points(high, '+')}"

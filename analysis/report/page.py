@@ -9,8 +9,6 @@ import jinja2
 
 from analysis.diagnostics import bounds, edges, importances, mistakes
 from analysis.record.links import LOCAL_UI
-from analysis.record.metrics import capitalised
-from analysis.record.rows import split_row
 from analysis.record.sweep import Record
 from analysis.record.wording import joined, listed
 from analysis.report import grids, plots, sentences
@@ -20,6 +18,7 @@ from analysis.report.sections import SweepReport
 from analysis.report.thumbnails import thumbnail
 from analysis.tables.build import MOST_ACROSS, Table, build_table
 from analysis.tables.layout import lay_out
+from casn.metrics import Metric
 
 
 def html_report(
@@ -28,7 +27,7 @@ def html_report(
     ddof: int = 1,
     baseline: str | None = None,
     published: Sequence[Table] = (),
-    metric: str | None = None,
+    metric: Metric | None = None,
 ) -> str:
     """The page for records that were read with their bound terms, each under its own rule."""
     tables = [build_table(record, ddof=ddof, metric=metric) for record in records]
@@ -46,9 +45,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"listed": listed, "capitalised": capitalised, "reach": _reach}
+    environment.filters |= {"listed": listed, "reach": _reach}
     environment.filters |= {"text_and_code": _text_and_code, "joined": joined}
-    environment.filters["split_row"] = split_row
     environment.globals.update(
         grids=grids, plots=plots, sentences=sentences, Opening=Opening, thumbnail=thumbnail
     )
@@ -68,4 +66,4 @@ def _text_and_code(note: str) -> list[str]:
 def _reach(grid: Grid, column: int) -> float:
     """How far from zero a column's drawn intervals go."""
     entries = (line[column] for line in grid.lines)
-    return max([1, *(abs(x) for one in entries for x in (one.value, *one.parts.values()) if x)])
+    return max([1e-9, *(abs(x) for one in entries for x in (one.value, *one.parts.values()) if x)])

@@ -16,16 +16,16 @@ from analysis.diagnostics.ranges import Searched, searched, value_text
 from analysis.diagnostics.scores import Seeds, validation_scores
 from analysis.errors import ResultsError
 from analysis.record.activity import describe_placement
-from analysis.record.metrics import METRICS
-from analysis.record.rows import join_row, row_of, split_row
-from analysis.record.schema import ORACLE, TRAINING_DOMAIN, Cell
+from analysis.record.rows import FAMILY, VARIANTS
+from analysis.record.rules import RULES, SelectedTrial, TrainingDomain, best_of
+from analysis.record.schema import Cell
 from analysis.record.sweep import Record
 from analysis.selection.final import FinalChoice, choose_final
-from analysis.selection.outcomes import COMBINED_ROW, VARIANTS, count_trials, variants
-from analysis.selection.rules import SelectedTrial, best_of
+from analysis.selection.outcomes import count_trials
 from analysis.selection.scoring import Scorer
 from analysis.tables.build import MOST_ACROSS
 from analysis.tables.significance import Comparison
+from casn.metrics import METRICS, Metric
 
 ABLATION = "casn-no-m"
 
@@ -36,8 +36,8 @@ class SweepReport:
     def __init__(self, record: Record, comparison: Comparison) -> None:
         self.record, self.comparison, self.settings = record, comparison, record.manifest.settings
         self.table, self.name = comparison.table, comparison.table.name
-        self.metric, self.chosen_by = METRICS[self.table.metric], METRICS[self.table.chosen_by]
-        """As a sentence names them: that of the figures, and that which chose the winners."""
+        self.metric, self.chosen_by = self.table.metric, self.table.chosen_by
+        """That of the figures, and that which chose the winners."""
         self.holds_out = record.manifest.plan.holds_out
         self.tested = "held-out" if self.holds_out else "test"
         """What the page calls the scores that it reports."""
@@ -68,7 +68,7 @@ class SweepReport:
             if self.has_signs(row) and space.keys() & SYMBOLS:
                 cells = [cell for seeds in domains.values() for cell in seeds]
                 if any(one.validation is not None for cell in cells for one in cell):
-                    self.lambda_delta.append(LambdaDelta(row, cells, space, grid))
+                    self.lambda_delta.append(LambdaDelta(row, cells, space, grid, self.chosen_by))
             # Among many domains, any two cells validate on nearly the same ones.
             for domain, seeds in islice(domains.items(), MOST_ACROSS):
                 if shares := importances(seeds, space):
@@ -78,10 +78,10 @@ class SweepReport:
             self.edges += edge_warnings(row, domains, space, grid)
 
     def algorithm(self, row: str) -> str:
-        return row_of(self.record.manifest, row).algorithm
+        return self.record.rows[row].algorithm
 
     def is_casn(self, row: str) -> bool:
-        return self.algorithm(row) in (COMBINED_ROW, *VARIANTS)
+        return self.algorithm(row) in (FAMILY, *VARIANTS)
 
     def has_signs(self, row: str) -> bool:
         """Whether its lambda and delta are CaSN's. DANN, for one, has a lambda of its own."""
@@ -91,7 +91,7 @@ class SweepReport:
     def winners_of(self, row: str) -> list[SelectedTrial]:
         """By held-out domain and seed."""
         plan = self.record.manifest.plan
-        rows = [row] if row in plan.budgets else variants(self.record, row)
+        rows = self.record.rows[row].picks_among or [row]
         found = (
             best_of(self._winner[Cell(one, domains, seed)] for one in rows)
             for domains in plan.test_domains
@@ -102,7 +102,7 @@ class SweepReport:
     @property
     def casn_rows(self) -> list[str]:
         """CaSN's rows, with the row that picks among variants in place of those."""
-        picked = {one for row in set(self.behind.values()) for one in variants(self.record, row)}
+        picked = {one for line in self.table.lines for one in line.of.picks_among}
         return [ln.row for ln in self.table.lines if self.is_casn(ln.row) and ln.row not in picked]
 
     @cached_property
@@ -123,35 +123,37 @@ class SweepReport:
     def final(self) -> FinalChoice | None:
         """What `casn refit` would train. It goes by the sweep's own rule."""
         try:
-            return choose_final(self.record.under(self.settings.selection))
+            return choose_final(self.record.under(RULES[self.settings.selection]))
         except ResultsError:
             return None
 
     @cached_property
-    def by_metric(self) -> dict[str, dict[str, float | None]]:
+    def by_metric(self) -> dict[Metric, dict[str, float | None]]:
         """By metric and row, the winners' average, for the metrics that all of them recorded."""
         plan = self.record.manifest.plan
         winners = {line.row: self.winners_of(line.row) for line in self.table.lines}
 
         def average(its: list[SelectedTrial], scorer: Scorer) -> float | None:
-            scores = (scorer.percent(one, one.trial.scored_domains) for one in its)
+            scores = (scorer.figure(one, one.trial.scored_domains) for one in its)
             defined = [score for score in scores if score is not None]
             whole = len(its) == len(plan.test_domains) * len(plan.seeds)
             return fmean(defined) if whole and defined else None
 
-        recorded = [m for m in METRICS if all(one.trial.records(m) for one in self.winners)]
+        recorded = [
+            m for m in METRICS.values() if all(m.name in w.trial.scores for w in self.winners)
+        ]
         scorers = [Scorer(self.record, self.winners, m) for m in recorded if self.winners]
         return {s.metric: {row: average(its, s) for row, its in winners.items()} for s in scorers}
 
     @cached_property
     def mistakes(self) -> list[Mistakes]:
         """Of the best row, and of the baseline and CaSN on its backbone, if they stored any."""
-        rows = [line.row for line in self.table.lines]
-        best = self.final.row if self.final else rows[0]
-        label = split_row(best)[1]
-        casn = [row for row in self.casn_rows if split_row(row)[1] == label]
-        shown = dict.fromkeys([best, join_row(self.comparison.baseline, label), *casn[:1]])
-        found = (Mistakes(self.record, row, self.winners_of(row)) for row in shown if row in rows)
+        best = self.record.rows[self.final.row if self.final else self.table.lines[0].row]
+        beside = [line.of for line in self.table.lines if line.of.on == best.on]
+        baseline = [row.label for row in beside if row.is_called(self.comparison.baseline)]
+        casn = [row.label for row in beside if row.label in self.casn_rows]
+        shown = dict.fromkeys([best.label, *baseline, *casn[:1]])
+        found = (Mistakes(self.record, row, self.winners_of(row)) for row in shown)
         return [one for one in found if one.read]
 
     @property
@@ -162,7 +164,7 @@ class SweepReport:
 
     def class_name(self, label: str) -> str:
         """A bare number would read as a figure."""
-        column = (self.settings.data or {}).get("label_column")
+        column = self.settings.data.get("label_column")
         if any(map(str.isalpha, label)):
             return label
         return f"{column} = {label}" if column else f"class {label}"
@@ -173,7 +175,7 @@ class SweepReport:
 
     @property
     def validation_rule(self) -> str:
-        return TRAINING_DOMAIN if self.record.rule == ORACLE else self.record.rule
+        return (TrainingDomain if self.record.rule.uses_test_data else self.record.rule).name
 
     @property
     def progress(self) -> str:
@@ -188,7 +190,7 @@ class SweepReport:
     @property
     def has_checkpoints(self) -> bool:
         """Those that a sweep keeps are of its own rule's winners."""
-        return self.settings.keep != "none" and self.settings.selection == self.record.rule
+        return self.settings.keep != "none" and self.settings.selection == self.record.rule.name
 
     def link(self, key: str | None = None) -> str | None:
         """To a trial's MLflow run, or to the experiment."""

@@ -47,7 +47,7 @@ def hardest(sweep: SweepReport) -> str:
         f"The winners of {mistakes.row} fail most on “{sweep.class_name(label)}” in {domain}. They "
         f"get {tally.percent:.0f}% of those {mistakes.examples(domain, label):,} examples wrong"
     )
-    if len(sweep.record.manifest.data["classes"]) == 2:
+    if len(sweep.record.manifest.data.classes) == 2:
         return f"{said}."
     return f"{said}, and then mostly answer “{sweep.class_name(tally.taken_for or '')}”."
 
@@ -65,13 +65,14 @@ def last_gain(sweep: SweepReport) -> str:
     gains = {}
     for row, curve in sweep.curves.items():
         half = max(i for i, size in enumerate(curve.trials) if 2 * size <= curve.trials[-1] + 1)
-        if not isnan(gain := curve.validation[-1] - curve.validation[half]):
+        if not isnan(gain := sweep.chosen_by.merit(curve.validation[-1] - curve.validation[half])):
             gains[row] = gain, curve.trials[half], curve.trials[-1]
     if not gains:
         return ""
     row = max(gains, key=gains.__getitem__)
     gain, before, after = gains[row]
-    said = f"Going from {before} to {after} trials added {gain:z.1f} points in validation for {row}"
+    gained = sweep.chosen_by.points(gain)
+    said = f"Going from {before} to {after} trials gained {gained} in validation for {row}"
     return f"{said}, and no other row gained more." if len(gains) > 1 else f"{said}."
 
 

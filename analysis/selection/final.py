@@ -6,14 +6,15 @@ from itertools import product
 from statistics import fmean, median
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import METRICS, mean_of_defined
+from analysis.record.rows import rows_named
+from analysis.record.rules import SelectedTrial
 from analysis.record.schema import Cell, canonical
 from analysis.record.sweep import Record
+from analysis.record.ties import leaders
 from analysis.record.wording import listed
-from analysis.selection.outcomes import is_majority, outcome, report_rows, rows_named
-from analysis.selection.rules import Rule, SelectedTrial
+from analysis.selection.outcomes import outcome, report_rows
 from analysis.selection.scoring import Scorer
-from analysis.selection.ties import leaders
+from casn.metrics import mean_of_defined
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class FinalChoice:
     selected: SelectedTrial
     """A trial of the chosen row with the chosen configuration."""
     figure: float
-    """What ranked the row, in percent: its average in the table, or else in validation."""
+    """What ranked the row: its average in the table, or else in validation."""
     how: str
     caution: str
     provisional: bool
@@ -33,7 +34,7 @@ class FinalChoice:
 
 def choose_final(record: Record, row: str | None = None) -> FinalChoice:
     """The held-out domains stand in for the new one. Without any, validation alone decides."""
-    plan, metric = record.manifest.plan, METRICS[record.manifest.settings.metric]
+    plan, metric = record.manifest.plan, record.manifest.metric
     outcomes = {cell: outcome(record, cell) for cell in plan.cells}
     scorer = Scorer(record, (one.winner for one in outcomes.values()))
     groups = [group for group in plan.test_domains if scorer.defined(group)]
@@ -43,7 +44,8 @@ def choose_final(record: Record, row: str | None = None) -> FinalChoice:
         for group, seed in product(groups or plan.test_domains, plan.seeds):
             if not (winner := outcomes[Cell(name, group, seed)].winner):
                 return None
-            scores.append(scorer.percent(winner, group) if groups else 100 * winner.val_score)
+            validated = metric.figure(winner.val_score)
+            scores.append(scorer.figure(winner, group) if groups else validated)
         return mean_of_defined(scores)
 
     rows = _candidates(record, row)
@@ -54,18 +56,19 @@ def choose_final(record: Record, row: str | None = None) -> FinalChoice:
             f"No row can be chosen, as {lacking.cell} has no winner: {lacking.reason}. "
             "Run the sweep to its end. `casn status` says why trials failed."
         )
-    best = leaders(figures, record.manifest.tie_tolerance)[0]  # A tie goes to the spec's first.
+    best = list(figures)[_first_of_best(record, figures.values())]
+    top = metric.format(figures[best])
     if groups:
         domains = f"the {len(groups)} held-out domains" if groups[1:] else "the one held-out domain"
-        measure = f"average {metric} on {domains} ({figures[best]:.1f})"
+        measure = f"average {metric} on {domains} ({top})"
         caution = (
-            f"The table's {figures[best]:.1f} is optimistic as a forecast for this model, because "
+            f"The table's {top} is optimistic as a forecast for this model, because "
             "those same scores chose it. Only a domain that was not in the sweep can measure it."
         )
     else:
-        measure = f"mean validation {metric} ({figures[best]:.1f})"
+        measure = f"mean validation {metric} ({top})"
         caution = (
-            f"The validation figure of {figures[best]:.1f} is optimistic, because it chose the "
+            f"The validation figure of {top} is optimistic, because it chose the "
             "model. No held-out score says how it does on a new domain."
         )
     selected, why = _configuration(record, best, scorer, groups)
@@ -85,9 +88,9 @@ def choose_final(record: Record, row: str | None = None) -> FinalChoice:
 
 
 def _candidates(record: Record, row: str | None) -> list[str]:
-    rows = list(record.manifest.plan.budgets)
+    rows = record.manifest.planned_rows
     if row is None:
-        return [name for name in rows if not is_majority(record, name)] or rows
+        return [one.label for one in rows if not one.is_majority] or [one.label for one in rows]
     if not (named := rows_named(row, rows)):
         known = listed(report_rows(record), 20)
         raise ResultsError(f"This sweep has no row {row!r}. It has {known}.")
@@ -97,7 +100,7 @@ def _candidates(record: Record, row: str | None) -> list[str]:
 def _configuration(
     record: Record, row: str, scorer: Scorer, groups: list[tuple[str, ...]]
 ) -> tuple[SelectedTrial, str]:
-    rule, metric = Rule.of(record), METRICS[scorer.metric]
+    rule, metric = record.rule, scorer.metric
     runs: dict[str, list[SelectedTrial | None]] = {}
     for trials in (trials for cell, trials in record.cells.items() if cell.row == row):
         for _, trial in sorted(trials.items()):
@@ -108,19 +111,16 @@ def _configuration(
 
     def held_out(its: list[SelectedTrial]) -> float:
         def on(group: tuple[str, ...]) -> float:
-            scores = (scorer.percent(one, group) for one in its if one.trial.test_domains == group)
+            scores = (scorer.figure(one, group) for one in its if one.trial.test_domains == group)
             return fmean(score or 0 for score in scores)
 
         return fmean(map(on, groups))
-
-    def first_of_best(scores: Iterable[float]) -> int:
-        return leaders(dict(enumerate(scores)), record.manifest.tie_tolerance)[0]
 
     if len(runs) == 1:
         return next(one for its in runs.values() for one in its if one), "is the only one tried"
     # TPE tries other configurations for each held-out domain, and shares only its first guesses.
     if groups and everywhere and record.manifest.settings.method != "tpe":
-        return everywhere[first_of_best(map(held_out, everywhere))][0], (
+        return everywhere[_first_of_best(record, map(held_out, everywhere))][0], (
             f"has the best mean held-out {metric} of the {len(everywhere)} configurations that ran "
             "with every held-out domain, each at the step that validation chose"
         )
@@ -129,6 +129,12 @@ def _configuration(
         group: median(one.val_score for one in every if one.trial.test_domains == group)
         for group in {one.trial.test_domains for one in every}
     }
-    best = every[first_of_best(one.val_score - typical[one.trial.test_domains] for one in every)]
+    leads = (one.val_score - typical[one.trial.test_domains] for one in every)
+    best = every[_first_of_best(record, leads)]
     among = ", over the median of the trials with the same held-out domain" * (len(typical) > 1)
     return best, f"had the largest lead in validation {metric}{among}"
+
+
+def _first_of_best(record: Record, scores: Iterable[float]) -> int:
+    manifest = record.manifest
+    return leaders(list(map(manifest.metric.merit, scores)), manifest.tie_tolerance)[0]

@@ -4,15 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from analysis.record.rows import join_row, row_of, split_row
+from analysis.record.rules import SelectedTrial
 from analysis.record.schema import Cell, Trial
 from analysis.record.sweep import Record
-from analysis.selection.rules import Rule, SelectedTrial
-
-MAJORITY_ROW = "majority"
-COMBINED_ROW = "casn"
-"""The row that picks among CaSN's variants by the selection rule too."""
-VARIANTS = ("casn-base", "casn-irm", "casn-mmd")
 
 
 class Outcome:
@@ -21,7 +15,7 @@ class Outcome:
     def __init__(self, record: Record, cell: Cell, rows: Sequence[str]) -> None:
         cells = [cell._replace(row=row) for row in rows]
         needed = [group for one in cells for group in record.needs(one)]
-        self.cell, self.rows, self.rule = cell, list(rows), Rule.of(record)
+        self.cell, self.rows, self.rule = cell, list(rows), record.rule
         self.trials, self.budget = _gather(record, cells)
         self.auxiliary, self.auxiliary_budget = _gather(record, needed)
 
@@ -61,46 +55,16 @@ def is_complete(counts: dict[str, int]) -> bool:
     return counts["failed"] == counts["pending"] == 0
 
 
-def variants(record: Record, row: str = COMBINED_ROW) -> list[str]:
-    """Those on the row's backbone."""
-    names = [join_row(name, split_row(row)[1]) for name in VARIANTS]
-    return [one for one in record.manifest.plan.budgets if one in names]
-
-
 def report_rows(record: Record) -> list[str]:
     """Each backbone's rows, and after them the one that picks among its variants."""
-    by_backbone: dict[str, list[str]] = {}
-    for row in record.manifest.plan.budgets:
-        by_backbone.setdefault(join_row(COMBINED_ROW, split_row(row)[1]), []).append(row)
-    return [
-        row
-        for combined, rows in by_backbone.items()
-        for row in ([*rows, combined] if len(variants(record, combined)) > 1 else rows)
-    ]
-
-
-def is_combined(record: Record, row: str) -> bool:
-    """A sweep of DomainBed's can have an ordinary row of that name."""
-    return split_row(row)[0] == COMBINED_ROW and row not in record.manifest.plan.budgets
-
-
-def is_majority(record: Record, row: str) -> bool:
-    """Under any name, and on any backbone."""
-    return row_of(record.manifest, row).algorithm == MAJORITY_ROW
-
-
-def rows_named(name: str, rows: Iterable[str]) -> list[str]:
-    """Those that a user means: casn stands for its variants, and a name without @ for that row on
-    every backbone."""
-    name, label = split_row(name.lower())
-    meant = (name, *VARIANTS) if name == COMBINED_ROW else (name,)
-    parts = {row: split_row(row) for row in rows}
-    return [row for row, (one, its) in parts.items() if one in meant and label in (None, its)]
+    backbones = list(dict.fromkeys(row.on for row in record.manifest.planned_rows))
+    rows = [row for row in record.rows.values() if len(row.picks_among) != 1]
+    rows.sort(key=lambda row: (backbones.index(row.on), bool(row.picks_among)))
+    return [row.label for row in rows]
 
 
 def outcome(record: Record, cell: Cell) -> Outcome:
-    rows = variants(record, cell.row) if is_combined(record, cell.row) else [cell.row]
-    return Outcome(record, cell, rows)
+    return Outcome(record, cell, record.rows[cell.row].picks_among or [cell.row])
 
 
 def _gather(record: Record, groups: Sequence[Cell]) -> tuple[list[Trial], int]:

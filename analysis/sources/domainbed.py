@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import ResultsError
-from analysis.record.schema import TRAINING_DOMAIN, Manifest, Plan, Trial, short_label
+from analysis.record.rows import Row
+from analysis.record.schema import DataSummary, Manifest, Plan, Trial, short_label
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.sources.domainbed_log import PROTOCOL, Launch, read_log
+from casn.metrics import ACCURACY
 
 RESULTS = "results.jsonl"
 DOMAINS = {
@@ -91,24 +93,21 @@ def _record(folder: Path, launches: Sequence[Launch]) -> Record:
         seeds=sorted({run.seed for run in runs}),
     )
     longest = max(finished or runs, key=lambda run: run.steps[-1]).steps
+    backbone = {"name": runs[0].backbone}
     manifest = Manifest(
         id="",
         name=f"{folder.name}: {dataset}",
         spec={
-            "selection": TRAINING_DOMAIN,
             "search": {"method": "random", "trials": max(plan.budgets.values())},
             "train": {"steps": longest[-1] + 1, "eval_every": longest[:2][-1]},
-            "seeds": plan.seeds,
-            "space": {},
-            "train_domains": None,
             "departures": [f"{k} {v}" for k, v in runs[0].protocol.items() if v != PROTOCOL[k]],
         },
-        data={"name": dataset, "domains": list(names.values())},
-        backbone={"name": runs[0].backbone},
-        precision="fp32",
-        environments=[],
-        rows={},
+        data=DataSummary(name=dataset, domains=list(names.values())),
+        rows={row: Row(name=row, algorithm=row, backbone=backbone) for row in rows},
         plan=plan,
+        regime="features",
+        precision="fp32",
+        tie_tolerance=0.0,  # So that the winners are those of its own tables.
     )
     sharing = Counter(run.path for run in runs)
     # A run that has not ended counts as pending: its best step may be yet to come.
@@ -123,9 +122,14 @@ def _record(folder: Path, launches: Sequence[Launch]) -> Record:
             hparams=run.hparams,
             role="auxiliary" if len(run.held_out) == fewest + 1 else "main",
             steps=run.steps,
-            accuracy={
-                split: {names[i]: curve for i, curve in curves.items()}
-                for split, curves in run.accuracy.items()
+            selection=manifest.settings.selection,
+            metric=ACCURACY.name,
+            tie_tolerance=manifest.tie_tolerance,
+            scores={
+                ACCURACY.name: {
+                    split: {names[i]: list(curve) for i, curve in curves.items()}
+                    for split, curves in run.accuracy.items()
+                }
             },
         )
         for run in finished

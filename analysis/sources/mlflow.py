@@ -27,7 +27,7 @@ from analysis.record.mlflow_tags import (
 )
 from analysis.record.mlflow_upgrade import upgraded_copy
 from analysis.record.reader import read_manifest
-from analysis.record.schema import FORMAT, Trial, manifest_from_stored, trial_from_stored
+from analysis.record.schema import Trial, manifest_from_stored, trial_from_stored
 from analysis.record.sweep import Record
 
 if TYPE_CHECKING:
@@ -94,12 +94,10 @@ def read_tracked(uri: str, wanted: str | None, bounds: bool, guess: bool = False
     sweep, description = sweeps[sweep_id], unpack(PACKED_SWEEP + sweep_id, experiment.tags)
     if description is None or sweep.unreadable:
         raise ResultsError(
-            f"The runs of {experiment.name} at {where} were written by an earlier release, or have "
-            "lost their tags. `casn sync DIR` on the sweep's folder brings them up to date."
+            f"The runs of {experiment.name} at {where} have lost their tags. "
+            "`casn sync DIR` on the sweep's folder brings them up to date."
         )
-    if (stored := description["manifest"])["format"] > FORMAT:
-        raise ResultsError(f"A later release wrote {stored['name']} at {where}. Upgrade CaSN.")
-    manifest = manifest_from_stored(stored)
+    manifest = manifest_from_stored(description["manifest"])
     # Of two trials in one place, the record takes the last.
     trials = sorted(sweep.trials, key=lambda trial: trial.started)
     record = Record(_folder(description, uri), manifest, trials)
@@ -194,7 +192,7 @@ def _choose(
     named = [one for one in described if _name(experiment, one) == prefix]
     matches = named or [one for one in described if one.startswith(prefix)]
     if len(matches) != 1:
-        choices = _choices(experiment, _described(experiment)) or "none that this release wrote"
+        choices = _choices(experiment, _described(experiment)) or "none"
         raise ResultsError(f"{wanted} names no single sweep at {where}. There are: {choices}.")
     return experiment, matches[0]
 
@@ -242,7 +240,7 @@ def _name(experiment: "Experiment", sweep_id: str) -> str | None:
 def _choices(experiment: "Experiment", ids: Iterable[str]) -> str:
     lines = []
     for one in ids:
-        since, note = 0.0, "an earlier release's, which needs `casn sync`"
+        since, note = 0.0, "its tags are lost, so it needs `casn sync`"
         if found := unpack(PACKED_SWEEP + one, experiment.tags):
             since = min((e["since"] for e in found["manifest"]["environments"]), default=0.0)
             begun = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))

@@ -8,7 +8,7 @@ from analysis.errors import ResultsError
 from analysis.record import mlflow_uris as uris
 from analysis.record.reader import MANIFEST, read_record
 from analysis.record.sweep import Record
-from analysis.selection.rules import under_rule
+from analysis.selection.views import under_rule
 from analysis.sources.domainbed import is_domainbed_sweep, read_domainbed
 from analysis.sources.mlflow import read_tracked
 
@@ -66,7 +66,7 @@ def _share_out(experiments: Sequence[str], stores: int) -> list[Sequence[str | N
 
 def _is_called(record: Record, experiment: str) -> bool:
     manifest, (name, _, sweep) = record.manifest, experiment.rpartition("@")
-    names = manifest.name, manifest.spec.get("tracking", {}).get("experiment")
+    names = manifest.name, manifest.settings.tracking.get("experiment")
     is_it = sweep == manifest.name or manifest.id.startswith(sweep)
     return experiment in names or (name in names and is_it)
 
@@ -94,7 +94,7 @@ def open_record(
     experiments = [] if experiment is None else [experiment]
     record, *others = records = [one for _, one in open_sources([str(source)], experiments)]
     if others:
-        names = ", ".join(one.manifest.data["name"] for one in records)
+        names = ", ".join(one.manifest.data.name for one in records)
         raise ResultsError(
             f"{source} holds runs on {names}. `casn report` shows them all; "
             "for anything else, give each data set's runs a folder of their own."

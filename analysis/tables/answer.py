@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from analysis.record.rows import FAMILY, VARIANTS
 from analysis.record.wording import joined
-from analysis.selection.outcomes import COMBINED_ROW, VARIANTS
 from analysis.tables import significance as verdicts
 from analysis.tables.significance import (
     BETTER,
@@ -15,8 +15,9 @@ from analysis.tables.significance import (
     Difference,
 )
 
-LARGE = 5
-"""In points. A range that reaches so far cannot pass for evidence that CaSN does not help."""
+LARGE = 50
+"""In units of a figure's last digit, so 5 points. A range that reaches so far cannot pass for
+evidence that CaSN does not help."""
 WHY_NOT = verdicts.REASONS | {verdicts.TOO_FEW_SEEDS: f"that takes {FEWEST_SEEDS} seeds"}
 
 
@@ -25,8 +26,9 @@ class Answer:
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.table = comparison, comparison.table
+        self.metric, self.large = self.table.metric, LARGE / 10**self.table.metric.digits
         self.lines = {line.row: line for line in self.table.lines}
-        ours = {row for row, ln in self.lines.items() if ln.algorithm in (COMBINED_ROW, *VARIANTS)}
+        ours = {row for row, ln in self.lines.items() if ln.of.algorithm in (FAMILY, *VARIANTS)}
         contrasts = [one for one in comparison.contrasts if not self.lines[one.row].combined]
         self.casn = [one for one in contrasts if one.row in ours and one.baseline not in ours]
         """CaSN's rows against a baseline that is none of them."""
@@ -34,7 +36,7 @@ class Answer:
         self.others = [one for one in contrasts if one not in self.casn and one not in self.across]
         self.contrasts = self.casn or self.others or self.across
         self.judged = [one for one in self.contrasts if one in comparison.judged]
-        erm = all(self.lines[one.baseline].algorithm == "erm" for one in self.contrasts)
+        erm = all(self.lines[one.baseline].of.algorithm == "erm" for one in self.contrasts)
         self.baseline = "standard training (ERM)" if erm else comparison.baseline
 
     @property
@@ -58,7 +60,7 @@ class Answer:
         gains = [found.estimate for one in self.casn for found in (one.average, one.worst)]
         if better:
             said = "CaSN's results are mixed." if worse else "CaSN helped on your data."
-        elif all(gain is not None and round(gain, 1) <= 0 for gain in gains):
+        elif all(gain is not None and self._gain(gain) <= 0 for gain in gains):
             said = f"CaSN did no better than {self.baseline} on your data."
         else:  # A lead may be real without proof, so "no better" would overstate.
             said = f"CaSN did not clearly beat {self.baseline} on your data."
@@ -76,8 +78,8 @@ class Answer:
             )
         if findings(self.casn, BETTER) or not averages:
             return ""
-        if (most := max(one.high or 0 for one in averages)) < LARGE:
-            gain = f"more than {most:.1f} points" if most > 0 else "any size"
+        if (most := max(map(self._most, averages))) < self.large:
+            gain = f"more than {self.metric.points(most)}" if most > 0 else "any size"
             said = f"With these settings, an average gain of {gain} is unlikely."
             return said if self.judged == self.casn else ""
         return (
@@ -90,7 +92,7 @@ class Answer:
         """Whether they are too few for a verdict, or vary too much to rule out a large gain."""
         if any(one.average.verdict == verdicts.TOO_FEW_SEEDS for one in self.contrasts):
             return True
-        wide = any((one.average.high or 0) >= LARGE for one in self.judged)
+        wide = any(self._most(one.average) >= self.large for one in self.judged)
         return wide and not findings(self.contrasts, BETTER)
 
     def news(self, contrasts: Sequence[Contrast]) -> list[str]:
@@ -98,13 +100,21 @@ class Answer:
         learners = [one for one in contrasts if self.lines[one.row].tuned]
         return [*findings(contrasts, BETTER), *findings(learners, WORSE)]
 
+    def _gain(self, difference: float) -> float:
+        return round(self.metric.merit(difference), self.metric.digits)
+
+    def _most(self, difference: Difference) -> float:
+        """The largest gain in its interval."""
+        return max(self.metric.merit(end or 0) for end in (difference.low, difference.high))
+
     def _why_not(self, difference: Difference) -> str:
         if difference.verdict != SAME_IN_EVERY_SEED:
             return WHY_NOT[difference.verdict]
         if round(gain := difference.estimate or 0, 4) == 0:
             return f"it scored exactly the same as {self.baseline} in every seed"
         side = "above" if gain > 0 else "below"
-        return f"it scored the same {abs(gain):.1f} points {side} {self.baseline} in every seed"
+        size = self.metric.points(abs(gain))
+        return f"it scored the same {size} {side} {self.baseline} in every seed"
 
 
 def more_seeds(seeds: Sequence[int]) -> str:

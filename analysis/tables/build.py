@@ -5,25 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from analysis.record.metrics import ACCURACY
-from analysis.record.rows import row_of
+from analysis.record.rows import Row
+from analysis.record.rules import RULES, SelectedTrial, best_of
 from analysis.record.schema import Cell, domain_label, short_label
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
-from analysis.selection.outcomes import (
-    Outcome,
-    is_combined,
-    is_majority,
-    outcome,
-    report_rows,
-    variants,
-)
-from analysis.selection.rules import SelectedTrial, best_of, lacking_runs, under_rule
+from analysis.selection.outcomes import Outcome, outcome, report_rows
 from analysis.selection.scoring import Scorer
+from analysis.selection.views import lacking_runs, under_rule
 from analysis.tables.first_step import first_step_warnings
 from analysis.tables.majority import majority_figures, majority_warnings
 from analysis.tables.protocol import describe_network, describe_setup
 from analysis.tables.sampling import describe_sampling_error
+from casn.metrics import ACCURACY, Metric
 
 PUBLISHED = "published"
 """What stands for the selection rule of figures that were copied from a paper."""
@@ -33,7 +27,7 @@ MOST_ACROSS = 6
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """A mean over seeds in percent, or None where it is missing."""
+    """A figure as a mean over seeds, or None where it is missing."""
 
     domain: str | None = None
     mean: float | None = None
@@ -47,20 +41,28 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class TableRow:
-    row: str
+    of: Row
     budget: int | None
     """Its trials per held-out domain and seed. None for a published row."""
     domains: list[Estimate]
     average: Estimate
     worst: Estimate
-    algorithm: str | None = None
-    """What it ran, which a row with a name of its own does not say. None for a published row."""
-    combined: bool = False
-    """It picks among other rows, and so had their budgets together."""
-    tuned: bool = True
-    """Else it has nothing to search, so that no other row's budget is unfair to it."""
     singles: list[Estimate] = field(default_factory=list)
-    """The figures of which `worst` is the lowest: one for each domain of each column."""
+    """The figures of which `worst` is one: that of each domain of each column."""
+
+    @property
+    def row(self) -> str:
+        return self.of.label
+
+    @property
+    def combined(self) -> bool:
+        """It picks among other rows, and so had their budgets together."""
+        return bool(self.of.picks_among)
+
+    @property
+    def tuned(self) -> bool:
+        """Else it has nothing to search, so that no other row's budget is unfair to it."""
+        return not self.of.is_majority
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +82,9 @@ class Table:
     """Of figures that are no better than the majority class, and of winners from step 0."""
     majority_warnings: list[str] = field(default_factory=list)
     """The first kind alone."""
-    metric: str = ACCURACY
+    metric: Metric = ACCURACY
     """Of the figures."""
-    chosen_by: str = ACCURACY
+    chosen_by: Metric = ACCURACY
     """The metric that selected the winners."""
     network: str | None = None
     """The backbone and how it was trained, if there is one."""
@@ -106,50 +108,49 @@ class Table:
     def published(self) -> bool:
         return self.selection == PUBLISHED
 
+    @property
+    def uses_test_data(self) -> bool:
+        return not self.published and RULES[self.selection].uses_test_data
+
 
 def build_table(
-    record: Record, selection: str | None = None, ddof: int = 1, metric: str | None = None
+    record: Record, selection: str | None = None, ddof: int = 1, metric: Metric | None = None
 ) -> Table:
     """With a `metric`, it has the same winners and scores them by that."""
     record = under_rule(record, selection)
     manifest, plan = record.manifest, record.manifest.plan
     by_row: dict[str, list[list[Outcome]]] = {}
     caveats = list(record.warnings)
-    columns = plan.test_domains if plan.holds_out else [(one,) for one in manifest.trained_on(())]
+    columns = plan.test_domains if plan.holds_out else [(one,) for one in manifest.splitter.pool]
     winners: dict[Cell, SelectedTrial | None] = {}
     for row in report_rows(record):
         outcomes = [
             [outcome(record, Cell(row, domains, seed)) for seed in plan.seeds]
             for domains in plan.test_domains
         ]
-        combined = is_combined(record, row)
+        variants = record.rows[row].picks_among
         for one in (one for seeds in outcomes for one in seeds):
             # The best of the variants' winners spares scoring all their trials again.
-            rivals = (winners[one.cell._replace(row=variant)] for variant in variants(record, row))
-            winners[one.cell] = best_of(rivals) if combined else one.winner
+            rivals = (winners[one.cell._replace(row=variant)] for variant in variants)
+            winners[one.cell] = best_of(rivals) if variants else one.winner
         # Without a held-out domain, the one winner of each seed fills all columns.
         by_row[row] = outcomes if plan.holds_out else outcomes * len(columns)
-        if not combined:
+        if not variants:
             caveats += _caveats(outcomes)
     scorer = Scorer(record, winners.values(), metric)
     lines = [
-        replace(
-            _table_row(columns, its, winners, scorer, ddof),
-            algorithm=row_of(manifest, row).algorithm,
-            combined=is_combined(record, row),
-            tuned=not is_majority(record, row),
-        )
+        _table_row(record.rows[row], columns, its, winners, scorer, ddof)
         for row, its in by_row.items()
     ]
-    caveats += filter(None, (*scorer.caveats(), lacking_runs(record), left_out(record)))
+    caveats += filter(None, (scorer.caveat(), lacking_runs(record), left_out(record)))
     learners = _by_domain(line for line in lines if line.tuned and not line.combined)
     floors = majority_figures((one.trial for one in winners.values() if one), scorer.metric)
     unlearnt = majority_warnings(learners, floors, scorer.metric)
-    own = (one for cell, one in winners.items() if one and not is_combined(record, cell.row))
+    own = (one for cell, one in winners.items() if one and cell.row in plan.budgets)
     return Table(
         name=manifest.name,
-        dataset=manifest.data["name"],
-        selection=record.rule,
+        dataset=manifest.data.name,
+        selection=record.rule.name,
         seeds=len(plan.seeds),
         ddof=ddof,
         domains=list(map(domain_label, columns)),
@@ -159,10 +160,10 @@ def build_table(
         warnings=unlearnt + first_step_warnings(own),
         majority_warnings=unlearnt,
         metric=scorer.metric,
-        chosen_by=manifest.settings.metric,
+        chosen_by=manifest.metric,
         network=describe_network(record),
         holds_out=plan.holds_out,
-        given_splits=manifest.has_given_splits,
+        given_splits=manifest.data.has_given_splits,
         short_names={domain_label(column): short_label(column) for column in columns},
         sampling_error=describe_sampling_error(manifest, learners, scorer.metric),
     )
@@ -204,6 +205,7 @@ def standard_error(values: Sequence[float], ddof: int) -> float | None:
 
 
 def _table_row(
+    row: Row,
     columns: Sequence[tuple[str, ...]],
     outcomes: list[list[Outcome]],
     winners: dict[Cell, SelectedTrial | None],
@@ -213,7 +215,7 @@ def _table_row(
     """One row, from outcomes[column][seed]."""
     chosen = [[winners[one.cell] for one in seeds] for seeds in outcomes]
     scores = [
-        [scorer.percent(one, column) for one in seeds]
+        [scorer.figure(one, column) for one in seeds]
         for column, seeds in zip(columns, chosen, strict=True)
     ]
     domains = [
@@ -227,17 +229,17 @@ def _table_row(
     counted = [its for column, its in zip(columns, scores, strict=True) if scorer.defined(column)]
     by_seed = [None if None in values else fmean(values) for values in zip(*counted, strict=True)]
     average = _estimate(by_seed, ddof)
-    # A mean over the domains held out together would hide the lowest of them.
+    # A mean over the domains held out together would hide the worst of them.
     singles = [
-        replace(_estimate([scorer.percent(one, [domain]) for one in seeds], ddof), domain=domain)
+        replace(_estimate([scorer.figure(one, [domain]) for one in seeds], ddof), domain=domain)
         for column, seeds in zip(columns, chosen, strict=True)
         for domain in scorer.defined(column)
         if average.mean is not None
     ]
-    worst = min(singles, key=lambda estimate: estimate.mean or 0, default=average)
+    worst = min(singles, key=lambda one: scorer.metric.merit(one.mean or 0), default=average)
     provisional = any(one.provisional for one in domains)
     return TableRow(
-        row=outcomes[0][0].cell.row,
+        of=row,
         budget=outcomes[0][0].budget,
         domains=domains,
         average=replace(average, provisional=provisional),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from analysis.record.rules import SelectedTrial
 from analysis.record.wording import listed
-from analysis.selection.rules import SelectedTrial
 
 NO_GAIN_ADVICE = "Try a lower lr, or a smaller train.eval_every."
 

@@ -8,12 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from analysis.record.metrics import METRICS, capitalised
-from analysis.record.schema import ORACLE
-from analysis.selection.outcomes import COMBINED_ROW
-from analysis.selection.rules import describe_rule
+from analysis.record.rows import FAMILY
+from analysis.record.rules import RULES
 from analysis.tables.build import Estimate, Table, TableRow
 from analysis.tables.significance import Comparison, Difference, compare
+from casn.metrics import Metric
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Block:
         if self.first.published:
             on = f" on {', '.join(self.own_names)}" if self.own_names else ""
             return f"published ({names}){on}"
-        oracle = "oracle, with test data" if self.first.selection == ORACLE else None
+        oracle = "oracle, with test data" if self.first.uses_test_data else None
         setup = "; ".join(filter(None, (self.first.network, oracle)))
         return f"{names} ({setup})" if setup else names
 
@@ -98,7 +97,8 @@ class Panel:
     def caption(self) -> str:
         holds_out = self.datasets[0].holds_out
         where = "the held-out domain" if holds_out else "each domain's test rows"
-        text = f"{capitalised(self.datasets[0].metric)} on {where} in %"
+        metric = self.datasets[0].metric
+        text = f"{metric.heading} on {where}{metric.in_unit}"
         if not self.sweeps:
             return f"{text}, as published."
         seeds, ddof = sorted({table.seeds for table in self.sweeps}), self.sweeps[0].ddof
@@ -209,24 +209,25 @@ def lay_out(tables: Sequence[Table], baseline: str | None = None) -> Layout:
     return Layout(panels, compare(sweeps, baseline))
 
 
-def estimate_text(estimate: Estimate) -> str:
+def estimate_text(estimate: Estimate, metric: Metric) -> str:
     if estimate.mean is None:
         return "missing"
-    stderr = "" if estimate.stderr is None else f" ± {estimate.stderr:.1f}"
-    return f"{estimate.mean:.1f}{stderr}{' †' if estimate.provisional else ''}"
+    stderr = "" if estimate.stderr is None else f" ± {metric.format(estimate.stderr)}"
+    return f"{metric.format(estimate.mean)}{stderr}{' †' if estimate.provisional else ''}"
 
 
-def difference_text(difference: Difference) -> str:
+def difference_text(difference: Difference, metric: Metric) -> str:
     if difference.estimate is None:
         return "missing"
-    interval = "" if difference.low is None else f" [{difference.low:+.1f}, {difference.high:+.1f}]"
-    return f"{difference.estimate:+z.1f}{interval}"
+    form = f"+.{metric.digits}f"
+    ends = "" if difference.low is None else f" [{difference.low:{form}}, {difference.high:{form}}]"
+    return metric.format(difference.estimate, "+") + ends
 
 
 def verdict_grid(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    body, named = [], comparison.by_backbone
+    body, named, metric = [], comparison.by_backbone, comparison.table.metric
     for one in comparison.contrasts:
-        pairs = ((difference_text(d), d.verdict) for d in (one.average, one.worst))
+        pairs = ((difference_text(d, metric), d.verdict) for d in (one.average, one.worst))
         body.append([one.title if named else one.row, *(text for pair in pairs for text in pair)])
     return ["algorithm", "average", "verdict", "worst", "verdict"], body
 
@@ -262,14 +263,16 @@ def _values(table: Table, bold: bool) -> dict[str, list[PanelValue]]:
         return [*line.domains, line.average, line.worst]
 
     rivals = [estimates(line) for line in table.lines if not line.combined]
-    tops = [_top(column) if bold else None for column in zip(*rivals, strict=True)]
+    tops = [_top(column, table.metric) if bold else None for column in zip(*rivals, strict=True)]
     budgets = (line.budget or 0 for line in table.lines if line.tuned and not line.combined)
     fewest = min(budgets, default=0)
-    found = {}
+    found, metric = {}, table.metric
     for line in table.lines:
         fair = not line.combined and ((line.budget or 0) == fewest or not line.tuned)
         values = [
-            PanelValue(estimate_text(one), one.mean, fair and f"{one.mean or 0:.1f}" == top)
+            PanelValue(
+                estimate_text(one, metric), one.mean, fair and metric.format(one.mean or 0) == top
+            )
             for one, top in zip(estimates(line), tops, strict=True)
         ]
         values[-1] = replace(values[-1], domain=line.worst.domain)
@@ -277,28 +280,28 @@ def _values(table: Table, bold: bool) -> dict[str, list[PanelValue]]:
     return found
 
 
-def _top(column: Sequence[Estimate]) -> str | None:
+def _top(column: Sequence[Estimate], metric: Metric) -> str | None:
     """The best figure as it is printed. There is none while a rival's may still change."""
     means = [one.mean for one in column if one.mean is not None and not one.provisional]
-    return f"{max(means):.1f}" if len(means) == len(column) > 1 else None
+    return metric.format(max(means, key=metric.merit)) if len(means) == len(column) > 1 else None
 
 
 def _notes(table: Table) -> list[str]:
     if table.published:
         return table.setup
-    rule = describe_rule(table.selection, table.chosen_by)
+    rule = RULES[table.selection].describe(table.chosen_by)
     notes = [f"Selection rule: {rule}. It picks the trial and the step behind each score."]
     if table.metric != table.chosen_by:
         notes.append(
-            f"The winners were chosen by {METRICS[table.chosen_by]}. A sweep with "
-            f"the metric {table.metric} would choose them by {METRICS[table.metric]}."
+            f"The winners were chosen by {table.chosen_by}. A sweep with "
+            f"the metric {table.metric.name} would choose them by {table.metric}."
         )
     notes += [*table.warnings, *table.setup]
     if table.sampling_error:
         notes.append(table.sampling_error)
     if any(line.combined for line in table.lines):
         notes.append(
-            f"The line {COMBINED_ROW} picks the best of CaSN's variants by the same rule. It had "
+            f"The line {FAMILY} picks the best of CaSN's variants by the same rule. It had "
             "more trials, so it gets no verdict."
         )
     if any(one.provisional and one.mean is not None for ln in table.lines for one in ln.domains):

@@ -4,25 +4,22 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from analysis.record.rows import backbones_of, split_row
-from analysis.record.schema import LEAVE_ONE_OUT, Manifest
+from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 
-DEPARTURES = "Departures from DomainBed's protocol"
 HOW_TRAINED = {"features": "frozen", "fine-tuning": "fine-tuned", "small-images": "from scratch"}
 
 
 def describe_network(record: Record) -> str | None:
     manifest = record.manifest
     how = "trained by DomainBed" if record.from_domainbed else HOW_TRAINED[manifest.regime]
-    names = [backbone["name"] for backbone in backbones_of(manifest).values() if backbone]
-    return f"{' and '.join(names)}, {how}" if names else None
+    return f"{' and '.join(manifest.backbones)}, {how}" if manifest.backbones else None
 
 
 def describe_setup(record: Record) -> list[str]:
     manifest = record.manifest
-    data, found = manifest.data["name"], _departures(manifest)
+    data, found = manifest.data.name, _departures(manifest)
     backbone = describe_network(record) or "none, the features are given"
     if record.from_domainbed:
         found += manifest.settings.departures
@@ -30,13 +27,13 @@ def describe_setup(record: Record) -> list[str]:
         found = _network_departures(manifest) + found
         if describe_network(record):
             backbone += f", in {manifest.precision}"
-    if record.rule == LEAVE_ONE_OUT and manifest.has_given_splits:
+    if record.rule.needs_other_runs and manifest.data.has_given_splits:
         found.append("the rule selects by the training domains' test rows")
-    if skipped := manifest.data.get("skipped"):
+    if skipped := manifest.data.skipped:
         data += f", without {len(skipped):,} damaged image{'s' * (len(skipped) > 1)}"
     return [
-        f"Data: {data}. Backbone{'s' * (len(backbones_of(manifest)) > 1)}: {backbone}.",
-        f"{DEPARTURES}: {'; '.join(found) or 'none'}.",
+        f"Data: {data}. Backbone{'s' * (len(manifest.backbones) > 1)}: {backbone}.",
+        f"Departures from DomainBed's protocol, the usual benchmark: {'; '.join(found) or 'none'}.",
         *(_named_row(one) for one in manifest.settings.algorithms if not isinstance(one, str)),
         *_repeats(manifest),
     ]
@@ -46,10 +43,10 @@ def _repeats(manifest: Manifest) -> Iterator[str]:
     """A count of trials overstates the search of a row that has fewer configurations."""
     few: dict[str, int] = {}
     for row, budget in manifest.plan.budgets.items():
-        space = manifest.rows.get(row, {}).get("space")
+        space = manifest.rows[row].space
         if space and all(isinstance(values, list) for values in space.values()):
             size = math.prod(map(len, space.values()))
-            few |= {split_row(row)[0]: size} if size < budget else {}
+            few |= {manifest.rows[row].name: size} if size < budget else {}
     if few:
         sizes = listed(f"{row} has at most {size}" for row, size in few.items())
         yield f"Some trials repeat others, for lack of configurations: {sizes}."
@@ -73,14 +70,14 @@ def _departures(manifest: Manifest) -> list[str]:
     settings = manifest.settings
     found = []
     # DomainBed evaluates its small data sets more often.
-    small = manifest.regime == "small-images" or "MNIST" in manifest.data["name"]
+    small = manifest.regime == "small-images" or "MNIST" in manifest.data.name
     if settings.method != "random":
         found.append(f"{'TPE' if settings.method == 'tpe' else 'grid'} search, not random")
     if settings.early_stopping:
         found.append("trials that validated badly were stopped early")
     for label, ours, theirs in (
-        ("trials per cell", 20 if settings.method == "grid" else settings.trials, 20),
-        ("seeds", list(settings.seeds), [0, 1, 2]),
+        ("trials per domain and seed", 20 if settings.method == "grid" else settings.trials, 20),
+        ("seeds", manifest.plan.seeds, [0, 1, 2]),
         ("steps", settings.steps, 5001),
         ("evaluation every", settings.eval_every, 100 if small else 300),
     ):
@@ -90,7 +87,7 @@ def _departures(manifest: Manifest) -> list[str]:
     aside = tested.union(settings.val_domains or ())
     if not tested:
         found.append("no domain is held out: one model is scored on each domain's own test rows")
-    elif never := [domain for domain in manifest.data["domains"] if domain not in aside]:
+    elif never := [domain for domain in manifest.data.domains if domain not in aside]:
         found.append(f"never held out: {listed(never)}")
     if any(len(group) > 1 for group in manifest.plan.test_domains):
         found.append("a column such as a+b is the mean of domains held out together")
@@ -102,7 +99,7 @@ def _departures(manifest: Manifest) -> list[str]:
         found.append(f"kept for validation and never trained on: {listed(settings.val_domains)}")
     if settings.domains_per_step:
         found.append(f"each step draws at most {settings.domains_per_step} training domains")
-    return found + manifest.data.get("notes", [])
+    return found + manifest.data.notes
 
 
 def _plain(value: int | list[int]) -> str:

@@ -10,9 +10,11 @@ from pathlib import Path
 from statistics import fmean
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import ACCURACY, known_metric
+from analysis.record.metrics import known_metric
+from analysis.record.rows import Row
 from analysis.record.wording import listed
 from analysis.tables.build import PUBLISHED, Estimate, Table, TableRow
+from casn.metrics import ACCURACY, Metric
 
 NAMES = ("dataset", "algorithm", "domain")
 REQUIRED = (*NAMES, "mean")
@@ -25,7 +27,7 @@ log = logging.getLogger("casn")
 
 def read_published(path: Path) -> list[Table]:
     """A table for each data set and metric in the file."""
-    found: dict[tuple[str, str], dict[str, dict[str, Estimate]]] = {}
+    found: dict[tuple[str, Metric], dict[str, dict[str, Estimate]]] = {}
     spellings: dict[tuple[str, ...], str] = {}
     for number, cells in _figure_lines(path):
         where = f"{path}, line {number}"
@@ -40,7 +42,7 @@ def read_published(path: Path) -> list[Table]:
         domain = spellings.setdefault((dataset, cells["domain"].casefold()), cells["domain"])
         row = cells["algorithm"].lower()
         try:
-            metric = known_metric(cells.get("metric") or ACCURACY)
+            metric = known_metric(cells.get("metric") or ACCURACY.name)
         except ResultsError as error:
             raise ResultsError(f"{where}: {error}") from None
         estimates = found.setdefault((dataset, metric), {}).setdefault(row, {})
@@ -140,13 +142,13 @@ def _percent(cell: str, column: str, where: str) -> float | None:
     )
 
 
-def _table(path: Path, dataset: str, metric: str, rows: dict[str, dict[str, Estimate]]) -> Table:
+def _table(path: Path, dataset: str, metric: Metric, rows: dict[str, dict[str, Estimate]]) -> Table:
     domains = list(dict.fromkeys(domain for estimates in rows.values() for domain in estimates))
     lines, caveats = [], []
     for row, given in rows.items():
         estimates = [given.get(domain, Estimate(domain=domain)) for domain in domains]
         means = [one.mean for one in estimates if one.mean is not None]
-        if means and max(means) <= 1:
+        if metric.is_share and means and max(means) <= 1:
             raise ResultsError(
                 f"{path}: no mean of {row} on {dataset} is above 1. Write percentages, such as "
                 "84.7 for 0.847."
@@ -155,10 +157,12 @@ def _table(path: Path, dataset: str, metric: str, rows: dict[str, dict[str, Esti
         if lacking := [str(one.domain) for one in estimates if one.mean is None]:
             caveats.append(f"Missing: the published {row} on {dataset}'s {listed(lacking)}.")
         else:
-            average, worst = Estimate(mean=fmean(means)), estimates[means.index(min(means))]
-        lines.append(
-            TableRow(row=row, budget=None, domains=estimates, average=average, worst=worst)
-        )
+            average, worst = (
+                Estimate(mean=fmean(means)),
+                estimates[means.index(min(means, key=metric.merit))],
+            )
+        of = Row(name=row, algorithm=row)
+        lines.append(TableRow(of=of, budget=None, domains=estimates, average=average, worst=worst))
     return Table(
         name=path.name,
         dataset=dataset,

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from analysis.record.metrics import ACCURACY
 from analysis.record.schema import Manifest
 from analysis.record.wording import listed
+from casn.metrics import ACCURACY, BalancedAccuracy, Metric, WorstGroup
 
 NEGLIGIBLE = 2.0
 """A margin of fewer points gets no note."""
@@ -13,12 +13,14 @@ Z = 1.96
 
 
 def describe_sampling_error(
-    manifest: Manifest, figures: Mapping[str, Mapping[str, float]], metric: str
+    manifest: Manifest, figures: Mapping[str, Mapping[str, float]], metric: Metric
 ) -> str | None:
     """A note on the small domains, from the figures in percent by domain and row."""
+    if not metric.is_share:
+        return None
     sizes = {
-        domain: _scored(parts, manifest.has_given_splits)
-        for domain, parts in manifest.data.get("counts", {}).items()
+        domain: _scored(parts, manifest.data.has_given_splits)
+        for domain, parts in manifest.data.counts.items()
     }
     margins = {
         domain: max(sampling_margin(percent, examples) for percent in by_row.values())
@@ -32,10 +34,10 @@ def describe_sampling_error(
     ]
     if not small:
         return None
-    data = manifest.settings.data or {}
-    few = "Few test examples" + " of the rarest class" * (metric != ACCURACY)
-    divided = metric == "worst_group" and data.get("subgroup_column")
-    share = "" if manifest.has_given_splits else ", about four fifths of each domain"
+    data = manifest.settings.data
+    few = "Few test examples" + " of the rarest class" * (metric is not ACCURACY)
+    divided = isinstance(metric, WorstGroup) and data.get("subgroup_column")
+    share = "" if manifest.data.has_given_splits else ", about four fifths of each domain"
     return (
         f"{few} add an uncertainty to each score that more seeds do not remove. At 95% "
         f"confidence it is up to {listed(small, 6)}."
@@ -56,14 +58,15 @@ def sampling_margin(percent: float, examples: float) -> float:
     return 100 * (half + extra * abs(share - 0.5)) / (1 + extra)
 
 
-def _telling_share(manifest: Manifest, domain: str, metric: str) -> float:
+def _telling_share(manifest: Manifest, domain: str, metric: Metric) -> float:
     """Other metrics than accuracy are as exact as the rarest class, or as a mean of such."""
-    if metric == ACCURACY:
+    if metric is ACCURACY:
         return 1.0
     data = manifest.data
-    classes = len(data.get("classes", ())) - len(data.get("lacking", {}).get(domain, ()))
-    averages = metric == "balanced_accuracy" or (classes > 2 and metric != "worst_group")
-    return float(data.get("rarest", {}).get(domain, 0) * (classes if averages else 1))
+    classes = len(data.classes) - len(data.lacking.get(domain, ()))
+    averages = isinstance(metric, BalancedAccuracy) or classes > 2
+    rarest = data.rarest.get(domain, 0)
+    return rarest * classes if averages and not isinstance(metric, WorstGroup) else rarest
 
 
 def _scored(parts: Mapping[str, int], given_splits: bool) -> int:

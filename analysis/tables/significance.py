@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from analysis.errors import ResultsError
-from analysis.record.metrics import METRICS
-from analysis.record.rows import join_row, split_row
-from analysis.record.schema import ORACLE
+from analysis.record.rows import Row
 from analysis.record.wording import joined, wrapped
 from analysis.tables.build import Estimate, Table, TableRow
+from casn.metrics import Metric
 
 BASELINE = "erm"
 ALPHA = 0.05
@@ -36,7 +35,7 @@ REASONS = {
 
 @dataclass(frozen=True)
 class Difference:
-    """The row's figure minus the baseline's, in points. Only a verdict has an interval."""
+    """The row's figure minus the baseline's. Only a verdict has an interval."""
 
     verdict: str
     estimate: float | None = None
@@ -51,15 +50,12 @@ class Contrast:
     worst: Difference
     baseline: str = BASELINE
     """The row that it is compared with."""
+    across_backbones: bool = False
+    """Whether it compares one row on two backbones."""
 
     @property
     def title(self) -> str:
         return f"{self.row} vs {self.baseline}"
-
-    @property
-    def across_backbones(self) -> bool:
-        """Whether it compares one row on two backbones."""
-        return split_row(self.row)[0] == split_row(self.baseline)[0]
 
     @property
     def statistics(self) -> dict[str, Difference]:
@@ -107,13 +103,16 @@ class Comparison:
         """What an answer must add: the rows without a verdict, and any use of test data."""
         unjudged = self._unjudged().items()
         found = [f"No verdict for {', '.join(rows)}: {why}." for why, rows in unjudged]
-        if self.table.selection == ORACLE:
+        if self.table.uses_test_data:
             found.append("Test data chose these models (selection: oracle), which flatters them.")
         return found
 
     @property
     def method(self) -> str:
-        text = f"Differences from {self.baseline} are in percentage points, and above 0 is better."
+        metric = self.table.metric
+        unit = "percentage points" if metric.is_share else metric
+        side = "above" if metric.greater_is_better else "below"
+        text = f"Differences from {self.baseline} are in {unit}, and {side} 0 is better."
         if self.by_backbone:
             text += (
                 f" Each algorithm is compared with {self.baseline} on its own backbone, and the "
@@ -157,7 +156,7 @@ class Comparison:
                 rows.setdefault((one.baseline, " and ".join(which)), []).append(one.row)
         return [
             f"{joined(its)} {'are' if its[1:] else 'is'} {verdict} than {baseline} in {which} "
-            f"{METRICS[self.table.metric]}."
+            f"{self.table.metric}."
             for (baseline, which), its in rows.items()
         ]
 
@@ -166,23 +165,19 @@ def _verdicts(contrasts: Iterable[Contrast]) -> set[str]:
     return {d.verdict for one in contrasts for d in one.statistics.values()}
 
 
-def planned_pairs(rows: Sequence[str], baseline: str) -> list[tuple[str, str]]:
+def planned_pairs(rows: Sequence[Row], baseline: str) -> list[tuple[str, str]]:
     """Each row with the baseline on its own backbone, and then the baselines with each other."""
-    if baseline in rows:
-        return [(row, baseline) for row in rows if row != baseline]
-    bases = [row for row in rows if split_row(row)[0] == baseline]
-    own = [(row, join_row(baseline, split_row(row)[1])) for row in rows if row not in bases]
-    across = [(later, earlier) for earlier, later in itertools.combinations(bases, 2)]
-    return [(row, base) for row, base in own if base in bases] + across
+    if any(row.label == baseline for row in rows):
+        return [(row.label, baseline) for row in rows if row.label != baseline]
+    bases = {row.on: row.label for row in rows if row.name == baseline}
+    own = [(row.label, bases[row.on]) for row in rows if row.on in bases and row.name != baseline]
+    return own + [(later, first) for first, later in itertools.combinations(bases.values(), 2)]
 
 
 def compare(tables: Sequence[Table], baseline: str | None = None) -> list[Comparison]:
     """Each table's rows against its own baseline. All their intervals form one family."""
     name = BASELINE if baseline is None else _known_row(tables, baseline)
-    pairs = [
-        [(lines[row], lines[base]) for row, base in planned_pairs(list(lines), name)]
-        for lines in ({line.row: line for line in table.lines} for table in tables)
-    ]
+    pairs = [_pairs(table, name) for table in tables]
     family = 2 * sum(
         not _unfair(*pair)
         for table, its in zip(tables, pairs, strict=True)
@@ -193,11 +188,17 @@ def compare(tables: Sequence[Table], baseline: str | None = None) -> list[Compar
         Comparison(
             table=table,
             baseline=name,
-            contrasts=[_contrast(line, base, family) for line, base in its],
+            contrasts=[_contrast(line, base, family, table.metric) for line, base in its],
             family=family,
         )
         for table, its in zip(tables, pairs, strict=True)
     ]
+
+
+def _pairs(table: Table, baseline: str) -> list[tuple[TableRow, TableRow]]:
+    lines = {line.row: line for line in table.lines}
+    pairs = planned_pairs([line.of for line in table.lines], baseline)
+    return [(lines[row], lines[base]) for row, base in pairs]
 
 
 def describe_sensitivity(seeds: int, rivals: int, domains: int) -> str | None:
@@ -228,8 +229,8 @@ def describe_sensitivity(seeds: int, rivals: int, domains: int) -> str | None:
 
 
 def _known_row(tables: Sequence[Table], name: str) -> str:
-    names = [line.row for table in tables for line in table.lines]
-    rows = {one.lower(): one for row in names for one in (split_row(row)[0], row)}
+    lines = (line for table in tables for line in table.lines)
+    rows = {one.lower(): one for line in lines for one in (line.of.name, line.row)}
     if name.lower() in rows:
         return rows[name.lower()]
     close = difflib.get_close_matches(name.lower(), rows, n=1)
@@ -246,9 +247,10 @@ def _unfair(line: TableRow, base: TableRow) -> str | None:
     return UNEQUAL if line.budget != base.budget and line.tuned and base.tuned else None
 
 
-def _contrast(line: TableRow, base: TableRow, family: int) -> Contrast:
+def _contrast(line: TableRow, base: TableRow, family: int, metric: Metric) -> Contrast:
+    across = line.of.name == base.of.name
     if line.average.mean is None or base.average.mean is None:
-        return Contrast(line.row, Difference(MISSING), Difference(MISSING), base.row)
+        return Contrast(line.row, Difference(MISSING), Difference(MISSING), base.row, across)
     refusal = _unfair(line, base)
     if not refusal and line.average.seeds < FEWEST_SEEDS:
         refusal = TOO_FEW_SEEDS
@@ -256,8 +258,8 @@ def _contrast(line: TableRow, base: TableRow, family: int) -> Contrast:
         refusal = PROVISIONAL
 
     def difference(ours: list[Estimate], theirs: list[Estimate]) -> Difference:
-        a, b = [one.by_seed for one in ours], [one.by_seed for one in theirs]
-        estimate = min(map(fmean, a)) - min(map(fmean, b))
+        a, b = ([list(map(metric.merit, one.by_seed)) for one in its] for its in (ours, theirs))
+        estimate = metric.merit(min(map(fmean, a)) - min(map(fmean, b)))
         if refusal:
             return Difference(refusal, estimate)
         from analysis.tables.intervals import interval_of_minima
@@ -266,7 +268,8 @@ def _contrast(line: TableRow, base: TableRow, family: int) -> Contrast:
         if math.isinf(high - low):
             return Difference(SAME_IN_EVERY_SEED, estimate)
         verdict = BETTER if low > 0 else WORSE if high < 0 else NO_DIFFERENCE
-        return Difference(verdict, estimate, max(low, -100.0), min(high, 100.0))
+        ends = max(low, -100.0), min(high, 100.0)
+        return Difference(verdict, estimate, *sorted(map(metric.merit, ends)))
 
     average = difference([line.average], [base.average])
-    return Contrast(line.row, average, difference(line.singles, base.singles), base.row)
+    return Contrast(line.row, average, difference(line.singles, base.singles), base.row, across)

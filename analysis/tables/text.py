@@ -9,12 +9,11 @@ from dataclasses import asdict, replace
 from html import escape
 from typing import Any
 
+from analysis.record.rows import VARIANTS
 from analysis.record.wording import WIDTH, joined, wrapped
-from analysis.selection.outcomes import VARIANTS
 from analysis.tables.answer import Answer
 from analysis.tables.build import Estimate, Table
 from analysis.tables.layout import DomainList, Layout, Panel, lay_out, verdict_grid
-from analysis.tables.protocol import DEPARTURES
 from analysis.tables.significance import ALPHA, BASELINE, Comparison
 
 CSV_COLUMNS = (
@@ -32,10 +31,10 @@ def layout_to_markdown(layout: Layout) -> str:
         if len(one.table.lines) == 1:
             continue
         which = f"{one.table.name}: did" if len(layout.comparisons) > 1 else "Did"
-        blocks += [f"### {_escape(f'{which} anything beat {one.baseline}?')}"]
+        blocks += [f"### {markdown_text(f'{which} anything beat {one.baseline}?')}"]
         if one.contrasts:
-            blocks += [wrapped(_escape(one.method)), _verdicts(one)]
-        blocks.append(wrapped(f"Answer: {_escape(Answer(one).text)}"))
+            blocks += [wrapped(markdown_text(one.method)), _verdicts(one)]
+        blocks.append(wrapped(f"Answer: {markdown_text(Answer(one).text)}"))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -50,7 +49,7 @@ def to_csv(tables: Sequence[Table]) -> str:
                 names = table.dataset, line.row, table.selection, statistic, one.domain or ""
                 seeds = None if table.published else one.seeds
                 writer.writerow(
-                    [*map(no_formula, names), one.mean, one.stderr, seeds, table.metric]
+                    [*map(no_formula, names), one.mean, one.stderr, seeds, table.metric.name]
                 )
     return text.getvalue()
 
@@ -78,30 +77,22 @@ def _panel(panel: Panel) -> list[str]:
         for block in panel.blocks
         for row, values in panel.lines(block)
     ]
-    said = [*_legend(panel), *map(_explained, panel.notes), *panel.caveats]
-    notes = "\n".join(wrapped(_escape(note), "- ") for note in said)
+    said = [*_legend(panel), *panel.notes, *panel.caveats]
+    notes = "\n".join(wrapped(markdown_text(note), "- ") for note in said)
     grid = _escaped_grid(header, body)
-    blocks = [f"## {_escape(panel.title)}", wrapped(panel.caption), grid, notes]
+    blocks = [f"## {markdown_text(panel.title)}", wrapped(panel.caption), grid, notes]
     for one in panel.domain_lists():
-        blocks += [f"### {_escape(one.title)}", *_narrow_grids(one)]
+        blocks += [f"### {markdown_text(one.title)}", *_narrow_grids(one)]
     return blocks
 
 
 def _legend(panel: Panel) -> list[str]:
     """What the names stand for, which the HTML report leaves to its glossary."""
-    algorithms = {line.algorithm for table in panel.sweeps for line in table.lines}
+    algorithms = {line.of.algorithm for table in panel.sweeps for line in table.lines}
     found = [f"{BASELINE} is standard training."] * (BASELINE in algorithms)
     if ours := [name for name in VARIANTS if name in algorithms]:
         found.append(f"{joined(ours)} {'are variants' if ours[1:] else 'is a variant'} of CaSN.")
     return [" ".join(found)] if found else []
-
-
-def _explained(note: str) -> str:
-    """The note on departures is also in the JSON, so its own words stay as they were released."""
-    if DEPARTURES not in note:
-        return note
-    cell = ", and a cell is one algorithm, domain and seed" if "per cell" in note else ""
-    return f"{note} DomainBed is the usual benchmark{cell}."
 
 
 def _narrow_grids(domains: DomainList) -> list[str]:
@@ -129,10 +120,12 @@ def _verdicts(comparison: Comparison) -> str:
 
 
 def _escaped_grid(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
-    return markdown_grid(list(map(_escape, header)), [list(map(_escape, line)) for line in body])
+    return markdown_grid(
+        list(map(markdown_text, header)), [list(map(markdown_text, line)) for line in body]
+    )
 
 
-def _escape(text: str) -> str:
+def markdown_text(text: str) -> str:
     text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
     # An underscore inside a word, as in art_painting, is no markup, and nor is an interval.
     markup = r"[\\|*`<>&~$]|\b_+|_+\b|(?<!\S)#(?!\d)|\[(?![+-]\d)|(?<!\d)\]|\](?=[(\[:])"
@@ -157,8 +150,8 @@ def _table_json(table: Table, comparison: Comparison | None) -> dict[str, Any]:
         "dataset": table.dataset,
         "backbone": table.network,
         "selection": table.selection,
-        "metric": table.metric,
-        "chosen_by": table.chosen_by,
+        "metric": table.metric.name,
+        "chosen_by": table.chosen_by.name,
         "published": table.published,
         "ddof": None if table.published else table.ddof,
         "rows": [

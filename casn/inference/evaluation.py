@@ -9,7 +9,7 @@ import pandas as pd
 
 from casn.data.problems import counted, listed
 from casn.inference.truth import Scoring, Truth, positions
-from casn.training.metrics import Scores, auroc, probabilities, score
+from casn.metrics import Scores, auroc, probabilities, score
 
 NEVER = np.finfo(np.float32).min
 """The logit of a label that the model never saw. It is finite, and its probability is 0."""
@@ -18,7 +18,7 @@ UNANSWERED = "(no answer)"
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EvaluationResult:
-    """What `Model.evaluate` found. Each metric goes from 0 to 1, or is missing if undefined."""
+    """What `Model.evaluate` found. A share goes from 0 to 1. What is undefined is missing."""
 
     overall: dict[str, float | None]
     """Each metric by name, over all examples together."""

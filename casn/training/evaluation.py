@@ -13,7 +13,7 @@ from casn.data.dataset import Examples
 from casn.data.loaders import BatchRequest, Loader
 from casn.data.splits import RowsByDomain, Splits
 from casn.hashing import derive_seed
-from casn.training.metrics import Scores, score
+from casn.metrics import Scores, score
 
 
 def evaluated_steps(steps: int, eval_every: int) -> list[int]:

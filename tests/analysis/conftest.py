@@ -54,7 +54,11 @@ def write_sweep(tmp_path):
             "backbone": {"name": "timm:resnet18"},
             "precision": "fp32",
             "environments": [],
-            "rows": {},
+            "rows": {
+                row: {"backbone": {"name": f"timm:{row.partition('@')[2]}"}}
+                for row in budgets
+                if "@" in row
+            },
             "plan": {
                 "budgets": budgets,
                 "grids": {},

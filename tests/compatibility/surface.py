@@ -30,7 +30,7 @@ def breaks(released, current):
     for fact, value in released["offers"].items():
         if fact not in current["offers"]:
             found.append(f"{fact} is gone")
-        elif current["offers"][fact] != value:
+        elif current["offers"][fact] != value and not fact.startswith("spec "):  # A default.
             found.append(f"{fact} was {value}, and is {current['offers'][fact]}")
     for owner, demands in released["demands"].items():
         added = [one for one in current["demands"].get(owner, ()) if one not in demands]

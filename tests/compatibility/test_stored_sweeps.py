@@ -40,10 +40,8 @@ def answer(name, file):
 def assert_keeps(now, then, where="answer"):
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
-        for key in then.keys() - {"retrain", "mlflow_url"}:
+        for key in then.keys() - {"retrain", "mlflow_url", "notes"}:
             assert_keeps(now[key], then[key], f"{where}.{key}")
-    elif isinstance(then, list) and where.endswith(("notes", "caveats")):
-        assert [note for note in now if note in then] == then, where
     elif isinstance(then, list):
         assert len(now) == len(then), where
         for place, pair in enumerate(zip(now, then, strict=True)):
@@ -145,12 +143,3 @@ def test_a_final_model_trains_from_it(release, name):
     domains = list("abcd" if spec.dataset.endswith(".csv") else "abc")
     assert final.train_domains == (spec.train_domains or domains)
     assert list(casn.load_model(final.checkpoint).evaluate(spec.dataset).domains.index) == domains
-
-
-def test_a_folder_of_format_1_reports_and_extends(output_of, run_here, tmp_path):
-    stored = Path(__file__).with_name("format-1")
-    folder = shutil.copytree(stored / "folder", tmp_path / "copy")
-    report = output_of("report", folder, "--format", "csv")
-    assert_keeps_columns(report, (stored / "folder/table.csv").read_text())
-    ran = run_here(casn.load_spec(stored / "spec.yaml", {"search.trials": 7}), folder)
-    assert [(trial.index, trial.status) for trial in ran] == [(6, "finished")] * 2

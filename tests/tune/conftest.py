@@ -56,7 +56,7 @@ def served(small, run_here, casn_ui, tmp_path_factory):
                 "error": "OSError: no room",
                 "steps": [],
                 "times": [],
-                "accuracy": {},
+                "scores": {},
                 "metrics": {},
             },
             {"status": "diverged", "error": "the loss is nan"},

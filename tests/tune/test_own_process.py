@@ -38,11 +38,11 @@ def test_a_refit_leaves_the_generators_threads_and_denormals_as_they_were(
 ON_A_GPU = """
 import sys, torch, casn
 from analysis.record.schema import Cell
-from tune.search.identity import Identity
+from tune.search.conditions import new_trial
 from tune.search.queue import TrialRequest
 from tune.search.samplers import default_config
 from tune.sweep import prepare
-from tune.trial import TrialContext, run_trial
+from tune.trial import Inputs, TrialContext, run_trial
 import tune.trial
 
 cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
@@ -58,7 +58,7 @@ def new_trainer(*arguments):
 tune.trial.new_trainer = new_trainer
 sweep = prepare(sys.argv[1], "out", (), None, None)
 manifest = sweep.open_record(None)[0].manifest
-trial = Identity(manifest).new_trial(Cell("erm", ("c",), 0), 0, default_config(sweep.rows["erm"]))
+trial = new_trial(manifest, Cell("erm", ("c",), 0), 0, default_config(sweep.rows["erm"]))
 for setting in (
     "pass",
     "cudnn.benchmark = True; torch.set_float32_matmul_precision('medium')",
@@ -68,7 +68,8 @@ for setting in (
     exec(setting)
     before, seen = switches(), []
     for device in ("meta", "cpu"):
-        run_trial(TrialRequest(trial), TrialContext(manifest, sweep.data, {}), torch.device(device))
+        context = TrialContext(manifest, {}, {None: Inputs(sweep.data, None)})
+        run_trial(TrialRequest(trial), context, torch.device(device))
     assert seen == [(True, False, False, False), before], (setting, seen)
     assert switches() == before, setting
     assert "medium" not in setting or torch.get_float32_matmul_precision() == "medium"

@@ -4,7 +4,8 @@ import time
 import pytest
 from rich.text import Text
 
-from analysis.record.schema import Manifest, Plan, Trial
+from analysis.record.rows import Row
+from analysis.record.schema import DataSummary, Manifest, Plan, Trial
 from analysis.record.sweep import Record
 from tune.events import TrialResult
 from tune.progress import SweepProgress
@@ -20,9 +21,12 @@ def shown(monkeypatch, capsys, tmp_path):
         clock = [0]
         monkeypatch.setattr(time, "monotonic", lambda: clock[0])
         plan = Plan(budgets={"erm": 1}, grids={}, test_domains=held_out, seeds=[0])
-        data = {"domains": ["train", *(name for group in held_out for name in group)]}
-        unused = {"spec": {}, "backbone": None, "environments": [], "rows": {"erm": {}}}
-        manifest = Manifest(id="", name="sweep", data=data, precision="fp32", plan=plan, **unused)
+        domains = ["train", *(name for group in held_out for name in group)]
+        manifest = Manifest(
+            id="", name="sweep", spec={}, data=DataSummary(name="", domains=domains), plan=plan,
+            rows={"erm": Row(name="erm", algorithm="erm")}, regime="features", precision="fp32",
+            tie_tolerance=0,
+        )  # fmt: skip
         record = Record(tmp_path, manifest, [])
         with SweepProgress(record, len(held_out)) as progress:
             progress.on_sweep_start()
@@ -33,7 +37,14 @@ def shown(monkeypatch, capsys, tmp_path):
                 }
                 cell = {"row": "erm", "test_domains": domains, "seed": 0, "index": 0, "hparams": {}}
                 trial = Trial(
-                    key=str(i), train_domains=["train"], steps=[0], accuracy=accuracy, **cell
+                    key=str(i),
+                    train_domains=["train"],
+                    steps=[0],
+                    scores={"accuracy": accuracy},
+                    selection="training-domain",
+                    metric="accuracy",
+                    tie_tolerance=0,
+                    **cell,
                 )
                 record.add(trial)
                 clock[0] = ends_at[i] if ends_at else 0

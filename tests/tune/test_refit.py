@@ -231,7 +231,7 @@ def refitted(cli, small, run_here, tmp_path, monkeypatch):
         def measured(rule, trial, metric=None):
             return dict(zip(trial.steps, scores, strict=False))
 
-        monkeypatch.setattr("analysis.selection.rules.Rule.scores", measured)
+        monkeypatch.setattr("analysis.record.rules.Rule.scores", measured)
         done = cli("refit", tmp_path / "sweep", "--checkpoint", tmp_path / "m.st", "--json")
         with safe_open(tmp_path / "m.st", "np") as saved:
             (description,) = map(json.loads, saved.metadata().values())
@@ -255,7 +255,7 @@ def test_a_tie_goes_to_the_latest_step_and_step_0_is_warned_of(refitted, scores,
 )
 def test_one_run_warns_of_step_0_with_its_cause(cli, small, tmp_path, monkeypatch, scores, advice):
     monkeypatch.setattr(
-        "analysis.selection.rules.Rule.scores",
+        "analysis.record.rules.Rule.scores",
         lambda rule, trial, metric=None: dict(zip(trial.steps, scores, strict=False)),
     )
     (spec := tmp_path / "spec.yaml").write_text(small(space={}).model_dump_json())

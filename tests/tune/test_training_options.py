@@ -31,7 +31,7 @@ def test_their_defaults_change_no_result(small, run_here, outcomes, tmp_path):
     ran = run_here(small(**grid, space=space), tmp_path / "grid")
     assert len({trial.key for trial in ran}) == 4
     (same,) = (trial for trial in ran if trial.hparams == plain.hparams)
-    assert (same.accuracy, same.metrics) == (plain.accuracy, plain.metrics)
+    assert (same.scores["accuracy"], same.metrics) == (plain.scores["accuracy"], plain.metrics)
 
 
 def test_a_users_row_stores_its_averaged_model(small, run_here, blobs, tmp_path):

@@ -11,6 +11,7 @@ import typer
 
 from casn.data import cli as data
 from casn.files import check_new, new_output
+from casn.metrics import METRICS, Metric
 from casn.signals import interruptible
 from tune.cli.models import (
     Checkpoint,
@@ -41,7 +42,7 @@ def evaluate(
         ),
     ],
     as_json: Annotated[
-        bool, typer.Option("--json", metavar="", help="Print JSON, with scores from 0 to 1.")
+        bool, typer.Option("--json", metavar="", help="Print JSON, with shares from 0 to 1.")
     ] = False,
     errors: Annotated[
         Path | None,
@@ -75,11 +76,13 @@ def evaluate(
 def _describe(result: "EvaluationResult") -> str:
     domains, classes, confusion = result.domains, result.classes, result.confusion
     size, new = classes["examples"].sum(), domains["role"] == "new"
-    lines = [*domains.itertuples(name=None)]
+    parts = [*domains.itertuples(name=None)]
     if result.not_trained_on and 1 < new.sum() < len(domains):
-        lines.append(("(new)", domains["examples"][new].sum(), "", *result.not_trained_on.values()))
+        parts.append(("(new)", domains["examples"][new].sum(), "", *result.not_trained_on.values()))
     if len(domains) != 1:
-        lines.append(("(overall)", size, "", *result.overall.values()))
+        parts.append(("(overall)", size, "", *result.overall.values()))
+    metrics = [METRICS[name] for name in result.overall]
+    lines = [(*part[:3], *map(_figure, part[3:], metrics)) for part in parts]
     if len(classes) <= WIDEST_MATRIX:
         header = ["true \\ predicted", *map(_cell, confusion)]
         matrix = _grid(header, confusion.itertuples(name=None))
@@ -89,7 +92,7 @@ def _describe(result: "EvaluationResult") -> str:
         matrix = _grid(["true", "predicted", "examples"], commonest)
     return "\n\n".join(
         [
-            f"{len(result.errors):,} of {size:,} examples are wrong. Scores are in percent.",
+            f"{len(result.errors):,} of {size:,} examples are wrong. Shares are in percent.",
             _grid(["domain", *map(_heading, domains)], lines),
             "\n".join(f"- {_cell(note)}" for note in result.notes),
             _grid(["class", *map(_heading, classes)], classes.itertuples(name=None)),
@@ -108,11 +111,15 @@ def _grid(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
     return markdown_grid(header, [[*map(_cell, line)] for line in lines])
 
 
+def _figure(score: float | None, metric: Metric) -> str:
+    return "missing" if score is None or score != score else metric.format(metric.figure(score))
+
+
 def _cell(value: Any) -> str:
-    from analysis.tables.text import _escape
+    from analysis.tables.text import markdown_text
 
     if isinstance(value, str):
-        return _escape(value)
+        return markdown_text(value)
     if value is None or value != value:
         return "missing"
     return f"{100 * value:.1f}" if isinstance(value, float) else f"{value:,}"

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from analysis.record.metrics import METRICS, known_metric
+from analysis.record.metrics import known_metric
 from casn.data import cli as data
 from casn.errors import InputError
+from casn.metrics import METRICS
 from casn.signals import interruptible
 
 app = typer.Typer()
@@ -38,7 +39,7 @@ def init(
 ) -> None:
     """Write a commented spec for a data set, and print its path."""
     options = data.options_from_flags(given)
-    metric = None if metric is None else known_metric(metric)
+    metric = None if metric is None else known_metric(metric).name
     with interruptible():
         from tune.cli.starter import write_starter
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from analysis.record.metrics import METRICS
 from analysis.record.wording import listed
+from casn.metrics import METRICS
 from casn.signals import interruptible
 
 if TYPE_CHECKING:
@@ -82,7 +82,8 @@ def _summary(model: "FinalModel", checkpoint: Path, include_validation: bool) ->
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in model.hparams.items()
     )
-    score = f"{METRICS[model.metric]} {model.val_score:.1%} on rows of those same domains"
+    metric = METRICS[model.metric]
+    score = f"{metric} {metric.shown(model.val_score)} on rows of those same domains"
     facts = {
         "trained on": listed(model.train_domains, 8) + ", validation rows too" * include_validation,
         "settings": ", ".join(settings) or "none",

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from analysis.record.metrics import METRICS
-from analysis.record.schema import TRAINING_DOMAIN, VALIDATION_DOMAINS
+from analysis.record.rules import TrainingDomain, ValidationDomains
 from analysis.record.wording import joined
 from analysis.selection.spec_writer import check_new, comment, setting, write_new
 from casn.algorithms.casn import LAMBDA
@@ -26,6 +25,7 @@ from casn.data.options import DataOptions
 from casn.data.problems import listed
 from casn.data.splits import TEST, TRAIN
 from casn.errors import InputError
+from casn.metrics import METRICS
 from tune.search.plan import make_plan
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
@@ -217,7 +217,7 @@ def _domains(data: Dataset) -> tuple[list[str], int]:
     lines.append(setting("test_domains", held_out, note))
     if validates.any():
         lines.append(setting("val_domains", names[validates].tolist(), "Only for validation."))
-    rule = VALIDATION_DOMAINS if validates.any() else TRAINING_DOMAIN
+    rule = ValidationDomains.name if validates.any() else TrainingDomain.name
     lines.append(setting("selection", rule, "Settings are chosen without the held-out domain."))
     return lines, int(trains.sum() - (trains & scored).any())
 

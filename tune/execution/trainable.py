@@ -41,7 +41,7 @@ class TrialWorker(ray_tune.Trainable):
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         try:
             self.device = allocation.claim()
-            if context.backbone and context.manifest.precision == "bf16":
+            if context.manifest.regime != "features" and context.manifest.precision == "bf16":
                 with suppress(RuntimeError):  # A broken GPU, which its first trial will show.
                     if native_precision(self.device) != "bf16":
                         emulator = device_name(self.device)

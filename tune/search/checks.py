@@ -3,13 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from analysis.record.rows import split_row
-from analysis.record.schema import VALIDATION_DOMAINS
-from analysis.selection.outcomes import MAJORITY_ROW
+from analysis.record.rules import RULES, ValidationDomains
 from casn.algorithms.hyperparameters import Choice
 from casn.data.dataset import Dataset
 from tune.search.needs import option_warnings
-from tune.search.plan import trainable_domains
+from tune.search.plan import splitter_of
 from tune.search.pruner import rungs
 from tune.search.samplers import grid_bound, tpe_history_size
 from tune.search.space import AlgorithmSpec
@@ -24,15 +22,15 @@ def has_heavy_steps(spec: Spec, training_domains: int) -> bool:
 
 
 def domain_warnings(spec: Spec, data: Dataset) -> Iterator[str]:
-    if has_heavy_steps(spec, len(trainable_domains(spec, data)) - 1):
+    if has_heavy_steps(spec, len(splitter_of(spec, data).pool) - 1):
         yield (
             f"Each step draws a batch from over {HEAVY_DOMAINS} domains, which is slow and takes "
             "much memory. Set train.domains_per_step to 8 or so."
         )
-    if spec.val_domains and spec.selection != VALIDATION_DOMAINS:
+    if spec.val_domains and not RULES[spec.selection].needs_val_domains:
         yield (
             f"val_domains neither train nor validate under {spec.selection}. "
-            f"Set selection to {VALIDATION_DOMAINS} to select by them."
+            f"Set selection to {ValidationDomains.name} to select by them."
         )
 
 
@@ -83,12 +81,12 @@ def _wasted_budget(spec: Spec, rows: Mapping[str, AlgorithmSpec]) -> Iterator[st
             "Raise search.trials, or lower search.parallel."
         )
     for row in rows.values():
-        if row.algorithm == MAJORITY_ROW:  # Its trials cost next to nothing.
+        if row.row.is_majority:  # Its trials cost next to nothing.
             continue
         finite = all(isinstance(one, Choice) for one in row.space.values())
         if (points := grid_bound(row) if finite else math.inf) < search.trials:
             yield (
-                f"{split_row(row.name)[0]} has at most {points} configurations, so some of its "
+                f"{row.row.name} has at most {points} configurations, so some of its "
                 f"{search.trials} trials repeat others exactly. `search.method: grid` runs each "
                 "once."
             )

@@ -1,19 +1,19 @@
 """From a spec and its data to the cells of a sweep."""
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from analysis.record.schema import LEAVE_ONE_OUT, ORACLE, Plan, domain_label, training_domains
-from analysis.selection.outcomes import MAJORITY_ROW
+from analysis.record.rules import RULES
+from analysis.record.schema import Plan, domain_label
 from casn.data.dataset import Dataset
 from casn.data.open import open_dataset
 from casn.data.options import DataOptions
 from casn.data.problems import counted, listed
 from casn.data.splits import MIN_DOMAIN_SIZE, Splits
 from casn.errors import InputError
+from casn.folds import SPLITTERS, Fold, Splitter
 from tune.search.samplers import grid_bound, grid_configs
 from tune.search.space import AlgorithmSpec
 from tune.spec.backbones import check_backbones
@@ -49,25 +49,29 @@ def make_plan(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> P
 
 
 def lay_out(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> Plan:
-    test_domains = _held_out(spec, data.domains)
-    if not test_domains:
+    splitter, other_runs = splitter_of(spec, data), RULES[spec.selection].needs_other_runs
+    needed = max(row.code.algorithm.min_domains for row in rows.values()) + other_runs
+    _check_names(spec, data.domains)
+    test_domains = sorted(tuple(sorted(group)) for group in spec.test_domains or ())
+    if not (test_domains := test_domains or splitter.held_out(needed)):
         raise spec_error(
             spec, "no domain is left to hold out. List fewer in val_domains or train_domains."
         )
-    usable = trainable_domains(spec, data)
-    fewest = min(test_domains, key=lambda group: -len(set(group).intersection(usable)))
-    left = len(set(usable).difference(fewest))
-    _check_enough(spec, rows, f"holding out {domain_label(fewest) or 'none'} leaves", left)
-    if spec.selection == LEAVE_ONE_OUT:
-        _check_enough(spec, rows, f"{LEAVE_ONE_OUT} leaves", left - 1)
-    if per_step := spec.train.domains_per_step:
-        _check_enough(spec, rows, "train.domains_per_step gives each step", per_step)
     grid = spec.search.method == "grid"
     per_cell = sum(grid_bound(row) if grid else _draws(spec, row) for row in rows.values())
-    _check_count(spec, per_cell * len(spec.seeds), test_domains, usable)
-    _check_domains(spec, data, test_domains, usable)
-    if spec.selection == LEAVE_ONE_OUT:
-        _check_no_shared_group(spec, data, test_domains)
+    _check_count(spec, per_cell * len(spec.seeds), test_domains, splitter.pool)
+
+    folds = list(map(splitter.fold, test_domains))
+    least = min(folds, key=lambda fold: len(fold.train))
+    left = len(least.train)
+    _check_enough(spec, rows, f"holding out {domain_label(least.test) or 'none'} leaves", left)
+    if other_runs:
+        _check_enough(spec, rows, f"{spec.selection} leaves", left - 1)
+    if per_step := spec.train.domains_per_step:
+        _check_enough(spec, rows, "train.domains_per_step gives each step", per_step)
+    _check_domains(spec, data, folds)
+    if other_runs:
+        _check_no_shared_group(spec, data, folds)
     grids = {name: grid_configs(row) for name, row in rows.items()} if grid else {}
     return Plan(
         budgets={name: len(grids[name]) if grid else _draws(spec, rows[name]) for name in rows},
@@ -78,13 +82,11 @@ def lay_out(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> Pla
 
 
 def _draws(spec: Spec, row: AlgorithmSpec) -> int:
-    """Other rows of one configuration keep the whole budget, as their stored sweeps have it."""
-    return 1 if row.algorithm == MAJORITY_ROW and grid_bound(row) == 1 else spec.search.trials
+    return 1 if row.row.is_majority and grid_bound(row) == 1 else spec.search.trials
 
 
-def trainable_domains(spec: Spec, data: Dataset, held_out: Sequence[str] = ()) -> tuple[str, ...]:
-    others = [*held_out, *(spec.val_domains or ())]
-    return training_domains(spec.train_domains, data.domains, others)
+def splitter_of(spec: Spec, data: Dataset) -> Splitter:
+    return SPLITTERS[spec.train_on](data.domains, spec.train_domains, spec.val_domains)
 
 
 def _check_count(
@@ -92,7 +94,7 @@ def _check_count(
 ) -> None:
     """A group of runs is known by the few domains that it lacks, so counting needs little room."""
     groups, more = len(test_domains), ""
-    if spec.selection == LEAVE_ONE_OUT:
+    if RULES[spec.selection].needs_other_runs:
         own = {frozenset(group).intersection(usable) for group in test_domains}
         auxiliary: set[tuple[str, ...]] = set()
         for lacked in own:
@@ -110,11 +112,9 @@ def _check_count(
         )
 
 
-def _check_domains(
-    spec: Spec, data: Dataset, test_domains: list[tuple[str, ...]], usable: Sequence[str]
-) -> None:
+def _check_domains(spec: Spec, data: Dataset, folds: list[Fold]) -> None:
     counts = data.counts()
-    used = {name for group in test_domains for name in group}.union(usable)
+    used = set().union(*(fold.train + fold.test for fold in folds))
     if small := [name for name in sorted(used) if sum(counts[name].values()) < MIN_DOMAIN_SIZE]:
         raise spec_error(
             spec,
@@ -122,60 +122,57 @@ def _check_domains(
             f"{listed(small)}. Leave such out with data.min_domain_size, or list the others in "
             "train_domains and test_domains.",
         )
-    trainable = set(usable)
-    homes = Counter(label for name in usable for label in counts[name])
-    for held_out in test_domains:
-        gone = Counter(label for name in trainable.intersection(held_out) for label in counts[name])
-        for name in held_out:
-            if all(homes[label] == gone[label] for label in counts[name]):
+    for fold in folds:
+        for name in fold.test:
+            if all(counts[name].keys().isdisjoint(counts[other]) for other in fold.train):
+                known = sorted({label for other in fold.train for label in counts[other]})
                 raise spec_error(
                     spec,
                     f"the held-out domain {name} has no class in common with its training domains, "
                     f"so it would score 0%. It has {listed(list(counts[name]))}, and they have "
-                    f"{listed(sorted(homes - gone))}. Give each class the same name in all "
+                    f"{listed(known)}. Give each class the same name in all "
                     f"domains, or do not hold out {name}.",
                 )
     if data.group is None and data.split is None:
         return
-    for held_out, seed in itertools.islice(itertools.product(test_domains, spec.seeds), TRIED):
-        splits = splits_of(spec, data, held_out, seed)
-        for name in set(held_out) - splits.oracle.keys() if spec.selection == ORACLE else ():
-            raise spec_error(
-                spec, f"{ORACLE} needs val rows, and {name} has none. Choose another selection."
-            )
+    for fold, seed in itertools.islice(itertools.product(folds, spec.seeds), TRIED):
+        lacking = sorted(set(fold.test) - splits_of(spec, data, fold.test, seed).oracle.keys())
+        if lacking and RULES[spec.selection].uses_test_data:
+            problem = f"{spec.selection} needs val rows, and {lacking[0]} has none."
+            raise spec_error(spec, f"{problem} Choose another selection.")
 
 
-def _check_no_shared_group(spec: Spec, data: Dataset, test_domains: list[tuple[str, ...]]) -> None:
+def _check_no_shared_group(spec: Spec, data: Dataset, folds: list[Fold]) -> None:
     """An auxiliary run scores a whole training domain, so the cell cannot drop a group from it."""
     if data.group is None:
         return
     names = data.domains
     group, domain = np.divmod(np.unique(data.group * len(names) + data.domain), len(names))
-    for held_out in filter(None, test_domains):
+    for fold in folds:
         held, trained = (
             group[np.array([name in side for name in names])[domain]]
-            for side in (set(held_out), set(trainable_domains(spec, data, held_out)))
+            for side in (set(fold.test), set(fold.train))
         )
         if shared := len(np.intersect1d(held, trained)):
             raise spec_error(
                 spec,
-                f"{domain_label(held_out)} shares {counted(shared, 'value')} of "
-                f"{spec.data.group_column} with its training domains, and {LEAVE_ONE_OUT} would "
+                f"{domain_label(fold.test)} shares {counted(shared, 'value')} of "
+                f"{spec.data.group_column} with its training domains, and {spec.selection} would "
                 "select on their examples. Choose another selection, or keep each in one domain.",
             )
 
 
 def splits_of(spec: Spec, data: Dataset, held_out: Sequence[str], seed: int) -> Splits:
     try:
-        trained = trainable_domains(spec, data, held_out)
-        return data.splits(trained, held_out, seed, spec.val_domains or ())
+        fold = splitter_of(spec, data).fold(held_out)
+        return data.splits(fold.train, fold.test, seed, fold.validate)
     except InputError as error:
         where = f"holding out {domain_label(tuple(held_out))}, " if held_out else ""
         raise spec_error(spec, f"{where}{error}.") from None
 
 
 def _check_subpopulations(spec: Spec, data: Dataset) -> None:
-    if spec.selection in (ORACLE, LEAVE_ONE_OUT):
+    if RULES[spec.selection].needs_whole_runs:
         raise spec_error(spec, f"{spec.selection} needs a held-out domain. Remove selection.")
     splits = splits_of(spec, data, (), spec.seeds[0])
     if untested := [name for name in splits.train if name not in splits.test]:
@@ -198,7 +195,7 @@ def _check_enough(spec: Spec, rows: Mapping[str, AlgorithmSpec], cause: str, lef
         )
 
 
-def _held_out(spec: Spec, domains: Sequence[str]) -> list[tuple[str, ...]]:
+def _check_names(spec: Spec, domains: Sequence[str]) -> None:
     small = " data.min_domain_size may have left it out." if spec.data.min_domain_size else ""
     named = [("test_domains", name) for group in spec.test_domains or () for name in group]
     named += [
@@ -210,10 +207,3 @@ def _held_out(spec: Spec, domains: Sequence[str]) -> list[tuple[str, ...]]:
                 spec,
                 f"{key} names {name!r}, but the data's domains are {listed(domains, 30)}.{small}",
             )
-    if spec.test_domains is None:
-        return [
-            (name,)
-            for name in domains
-            if spec.train_domains != [name] and name not in (spec.val_domains or ())
-        ]
-    return sorted(tuple(sorted(group)) for group in spec.test_domains)

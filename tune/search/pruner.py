@@ -4,12 +4,14 @@ A trial's thresholds come from earlier trials alone and are fixed before it star
 needs no word from the driver, and timing decides nothing.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from analysis.record.rules import own_rule
 from analysis.record.schema import Trial
-from analysis.selection.rules import own_rule
 from casn.algorithms.registry import ALGORITHMS
+from casn.metrics import METRICS
 from tune.search.space import AlgorithmSpec
 
 REDUCTION = 2
@@ -27,7 +29,7 @@ def rungs(steps: int, eval_every: int) -> list[int]:
 
 
 def schedule(steps: int, eval_every: int) -> dict[str, Any]:
-    """For the manifest, so that trials stopped by another schedule are never mixed in."""
+    """For the manifest, by which a sweep keeps the schedule that it began with."""
     return {"rungs": rungs(steps, eval_every), "reduction": REDUCTION}
 
 
@@ -43,23 +45,23 @@ def penalty_onset(row: AlgorithmSpec, hparams: Mapping[str, Any]) -> float:
 
 
 def score(trial: Trial, step: int) -> float:
-    """The best validation score up to that step, which is what selection would take."""
-    scores = own_rule(trial).scores(trial)
-    return max((value for seen, value in scores.items() if seen <= step), default=0.0)
+    """The best validation score up to that step, signed so that more is better."""
+    scores, merit = own_rule(trial).scores(trial), METRICS[trial.metric].merit
+    return max((merit(one) for seen, one in scores.items() if seen <= step), default=-math.inf)
 
 
 def thresholds(
-    onset: float, earlier: Sequence[Trial], steps: int, eval_every: int
+    onset: float, earlier: Sequence[Trial], halving: Mapping[str, Any], eval_every: int
 ) -> dict[int, float]:
     """The score that a trial needs at each rung to go on."""
     # One that failed or diverged cannot win, so it must not keep others from winning.
     rivals = [trial for trial in earlier if trial.status in ("finished", "stopped_early")]
     found = {}
-    for rung in rungs(steps, eval_every):
+    for rung in halving["rungs"]:
         scores = sorted((score(one, rung) for one in rivals if rung in one.steps), reverse=True)
         # A penalty gets at least the time between two evaluations to show its effect.
         if scores and rung >= onset + eval_every:
-            found[rung] = scores[max(1, (len(scores) + 1) // REDUCTION) - 1]
+            found[rung] = scores[max(1, (len(scores) + 1) // halving["reduction"]) - 1]
     return found
 
 

@@ -4,14 +4,12 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
-from analysis.record.schema import LEAVE_ONE_OUT, ORACLE, Cell, Trial, canonical
+from analysis.record.schema import Cell, Trial, canonical
 from analysis.record.sweep import Record
-from analysis.selection.rules import Rule, best_step
 from tune.events import Listener, TrialResult
-from tune.search.identity import Identity
+from tune.search.conditions import new_trial
 from tune.search.pruner import penalty_onset, thresholds
 from tune.search.samplers import (
     new_study,
@@ -89,11 +87,6 @@ class TrialQueue(Listener):
         for cell in record.groups:
             self._promote(cell)
 
-    @cached_property
-    def identity(self) -> Identity:
-        """Not before the first trial, by when the precision is settled."""
-        return Identity(self.record.manifest)
-
     def take(self) -> TrialRequest | None:
         """The next trial, or None while all that remain wait for running ones."""
         while self.ready and self.breaker.is_open(row := self.ready[0][-1]):
@@ -103,10 +96,11 @@ class TrialQueue(Listener):
         _, index, _, seed, test_domains, row = heapq.heappop(self.ready)
         cell = Cell(row, test_domains, seed)
         self.remaining -= 1
-        trial = self.identity.new_trial(cell, index, self._config(cell, index))
+        trial = new_trial(self.record.manifest, cell, index, self._config(cell, index))
         if cell not in self.record.cells:
             trial.role = "auxiliary"
-        return TrialRequest(trial, self._step_to_keep(trial), self._thresholds(trial))
+        step = self.record.rule.step_to_keep(trial, self.train.steps - 1)
+        return TrialRequest(trial, step, self._thresholds(trial))
 
     def on_trial_end(self, result: TrialResult) -> None:
         trial = result.trial
@@ -161,13 +155,6 @@ class TrialQueue(Listener):
             return 0
         return random_batch_size(self.rows[cell.row], cell.seed, index)
 
-    def _step_to_keep(self, trial: Trial) -> int | None:
-        last = self.train.steps - 1
-        if self.record.rule == LEAVE_ONE_OUT and trial.role == "main":
-            step = best_step(Rule.of(self.record).scores(trial))
-            return last if step is None else step
-        return last if self.record.rule == ORACLE else None
-
     def _awaited(self, index: int) -> int:
         """How many of its cell's first trials must have ended before this one starts."""
         if self.search.early_stopping:
@@ -175,14 +162,14 @@ class TrialQueue(Listener):
         return self._history_size(index)
 
     def _thresholds(self, trial: Trial) -> dict[int, float]:
-        if not self.search.early_stopping:
+        if not (halving := self.record.manifest.halving):
             return {}
         known, onset = (
             self.record.groups[trial.cell],
             penalty_onset(self.rows[trial.row], trial.hparams),
         )
         earlier = [known[i] for i in range(self._awaited(trial.index))]
-        return thresholds(onset, earlier, self.train.steps, self.train.eval_every)
+        return thresholds(onset, earlier, halving, self.train.eval_every)
 
     def _history_size(self, index: int) -> int:
         adaptive = self.search.method == "tpe"
@@ -199,5 +186,5 @@ class TrialQueue(Listener):
             study = self.studies[cell]
             if not self.waiting[cell]:
                 del self.studies[cell]
-            return tpe_config(row, cell.seed, index, history, Rule.of(self.record), study)
+            return tpe_config(row, cell.seed, index, history, self.record.rule, study)
         return random_config(row, cell.seed, index)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from analysis.selection.outcomes import COMBINED_ROW as FAMILY
+from analysis.record.rows import FAMILY
 from casn.algorithms.registry import ALGORITHMS
 from casn.errors import with_full_stop
 from tune.spec.model import regime_of

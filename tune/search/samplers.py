@@ -7,8 +7,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from analysis.record.rules import Rule
 from analysis.record.schema import Trial, canonical
-from analysis.selection.rules import Rule
 from casn.algorithms.hyperparameters import Choice, Hyperparameter, Search, Value
 from casn.hashing import derive_seed
 from tune.search.space import AlgorithmSpec
@@ -19,12 +19,7 @@ RANDOM_START = 5
 
 def default_config(row: AlgorithmSpec) -> dict[str, Any]:
     """The defaults, or the nearest values where the spec's space leaves them out."""
-
-    def default(h: Hyperparameter) -> Value:
-        search = row.space[h.name]
-        return h.default if search == h.search else search.nearest(h.default)
-
-    return _config(row, default)
+    return _config(row, lambda h: row.row.defaults[h.name])
 
 
 def random_config(row: AlgorithmSpec, seed: int, index: int) -> dict[str, Any]:
@@ -105,7 +100,7 @@ def tpe_config(
             optuna.trial.create_trial(
                 params=params,
                 distributions={name: distributions[name] for name in params},
-                value=pick.val_score if pick else 0.0,
+                value=pick.merit if pick else -math.inf,
             )
         )
     asked = study.ask(distributions)

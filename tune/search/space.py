@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from analysis.record.rows import join_row, split_row
-from analysis.selection.outcomes import VARIANTS, rows_named
+from analysis.record.rows import FAMILY, VARIANTS, Row, rows_named
 from casn.algorithms.hyperparameters import Choice, Hyperparameter, Range, Search, Value
 from casn.algorithms.registry import ALGORITHMS
 from casn.errors import InputError, suggest
 from tune.search.needs import check_needs
-from tune.search.rows import FAMILY, ListedRow, listed_rows
+from tune.search.rows import ListedRow, listed_rows
 from tune.spec.backbones import per_backbone
 from tune.spec.model import regime_of
 from tune.spec.plugins import Code
@@ -25,35 +24,35 @@ log = logging.getLogger("casn")
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    name: str
-    algorithm: str
-    """It seeds the search, so that all its rows draw alike, under any name and on any backbone."""
+    """A row with the code that it runs."""
+
+    row: Row
     code: Code
     hyperparameters: tuple[Hyperparameter, ...]
     space: dict[str, Search]
-    entry: str | None = None
-    """For a user's module that was looked up by its name: the entry that finds it from anywhere."""
+
+    @property
+    def name(self) -> str:
+        return self.row.label
+
+    @property
+    def algorithm(self) -> str:
+        """It seeds the search, so that its rows draw alike, under any name and on any backbone."""
+        return self.row.algorithm
 
     @property
     def fixed(self) -> dict[str, Value]:
         """The settings that the algorithm's name stands for."""
-        variant = self.algorithm.partition("-")[2]
+        variant = self.algorithm.removeprefix(f"{FAMILY}-")
         return {"exogeneity": variant} if self.algorithm in VARIANTS else {}
 
-    def signature(self) -> dict[str, Any]:
-        """What must stay the same for the row's old and new trials to be comparable."""
-        space = {
-            name: list(search.values) if isinstance(search, Choice) else asdict(search)
-            for name, search in self.space.items()
-        }
-        found = {"entry": self.entry} if self.entry else {}
-        if self.algorithm != split_row(self.name)[0]:
-            found["algorithm"] = self.algorithm
-        return {"version": self.code.version, "space": space, **found}
 
+def resolve_rows(spec: Spec, begun: Iterable[Row] = ()) -> dict[str, AlgorithmSpec]:
+    """By label. Under a list of backbones, all rows on the first, then all on the second.
 
-def resolve_rows(spec: Spec) -> dict[str, AlgorithmSpec]:
-    """Under a list of backbones, all rows on the first, then all on the second, and so on."""
+    The rows that have `begun` keep their searches and defaults, unless the spec gives others.
+    """
+    stored = {(row.name, row.algorithm): row for row in begun}
     listed, regime = listed_rows(spec), regime_of(spec)
     declared = {n: row.code.algorithm._all_hyperparameters(regime) for n, row in listed.items()}
     given: dict[str, dict[str, tuple[str, Any]]] = {name: {} for name in listed}
@@ -71,14 +70,19 @@ def resolve_rows(spec: Spec) -> dict[str, AlgorithmSpec]:
     used = {key for entries in given.values() for key, _ in entries.values()}
     for key in (key for key in written if key not in used):
         log.warning("%s has no effect: each row has its own entry for it in space.", key)
-    rows = {name: _row(spec, name, listed[name], declared[name], given[name]) for name in listed}
+    rows = {
+        name: _row(spec, name, row, declared[name], given[name], stored.get((name, row.algorithm)))
+        for name, row in listed.items()
+    }
     _check_effective(spec, rows, given)
     for name, row in rows.items():
         check_needs(spec, name, row.code.algorithm, row.space)
+    several = isinstance(spec.model.backbone, list)
+    backbones = [{"name": name} if name else None for name in per_backbone(spec)]
     repeated = (
-        replace(row, name=join_row(row.name, label))
-        for label in per_backbone(spec)
-        for row in rows.values()
+        replace(one, row=replace(one.row, backbone=backbone, shows_backbone=several))
+        for backbone in backbones
+        for one in rows.values()
     )
     return {row.name: row for row in repeated}
 
@@ -86,7 +90,7 @@ def resolve_rows(spec: Spec) -> dict[str, AlgorithmSpec]:
 def rows_to_redo(names: Iterable[str], rows: Mapping[str, AlgorithmSpec]) -> set[str]:
     redo: set[str] = set()
     for name in map(str.lower, names):
-        matches = rows_named(name, rows)
+        matches = rows_named(name, (one.row for one in rows.values()))
         if not matches:
             raise InputError(f"--redo {name} names no row of this sweep: {', '.join(rows)}.")
         redo.update(matches)
@@ -148,6 +152,7 @@ def _row(
     listed: ListedRow,
     declared: Iterable[Hyperparameter],
     given: Mapping[str, tuple[str, Any]],
+    stored: Row | None,
 ) -> AlgorithmSpec:
     hyperparameters = tuple(h.for_steps(spec.train.steps).typed() for h in declared)
     grid = spec.search.method == "grid"
@@ -155,6 +160,10 @@ def _row(
     for h in hyperparameters:
         if h.name not in given:
             space[h.name] = Choice((h.default,)) if grid or h.search is None else h.search
+            if stored and (search := stored.space.get(h.name)):
+                space[h.name] = (
+                    Range(**search) if isinstance(search, dict) else Choice(tuple(search))
+                )
             continue
         key, value = given[h.name]
         try:
@@ -163,7 +172,26 @@ def _row(
             raise spec_error(spec, f"{key} {error}.") from None
         if grid and isinstance(space[h.name], Range):
             raise spec_error(spec, f"{key} is a range, but a grid needs a list of values.")
-    return AlgorithmSpec(name, listed.algorithm, listed.code, hyperparameters, space, listed.entry)
+    searches = {
+        key: list(search.values) if isinstance(search, Choice) else asdict(search)
+        for key, search in space.items()
+    }
+    # A default search need not hold its default, as a weight decay of 0 shows. The user's must.
+    defaults = {
+        h.name: h.default if space[h.name] == h.search else space[h.name].nearest(h.default)
+        for h in hyperparameters
+    }
+    if stored:
+        defaults |= {k: v for k, v in stored.defaults.items() if stored.space[k] == searches.get(k)}
+    row = Row(
+        name=name,
+        algorithm=listed.algorithm,
+        version=listed.code.version,
+        entry=listed.entry,
+        space=searches,
+        defaults=defaults,
+    )
+    return AlgorithmSpec(row, listed.code, hyperparameters, space)
 
 
 def _parse(h: Hyperparameter, value: Any) -> Search:

@@ -1,7 +1,6 @@
 """A list under `model.backbone`, as one spec for each backbone."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from analysis.record.rows import backbone_label
 from casn.data.dataset import Dataset
@@ -10,17 +9,15 @@ from tune.spec.model import Network
 from tune.spec.schema import Spec, spec_error
 
 Networks = Mapping[str | None, Network]
-"""By label, as `per_backbone` gives them."""
+"""By name, as `per_backbone` gives them."""
 
 
 def per_backbone(spec: Spec) -> dict[str | None, Spec]:
-    """By the NAME in ROW@NAME. Without a list, the spec itself is under None."""
+    """By the backbone's name, which is None for a table."""
     if not isinstance(spec.model.backbone, list):
-        return {None: spec}
+        return {model.backbone_name(spec): spec}
     return {
-        backbone_label(name): spec.model_copy(
-            update={"model": spec.model.model_copy(update={"backbone": name})}
-        )
+        name: spec.model_copy(update={"model": spec.model.model_copy(update={"backbone": name})})
         for name in spec.model.backbone
     }
 
@@ -44,16 +41,13 @@ def check_backbones(spec: Spec) -> None:
         )
 
 
-def load_networks(
-    spec: Spec, begun: Mapping[str | None, Mapping[str, Any] | None] | None = None
-) -> Networks:
-    """`begun` has the identities of the backbones that the sweep has used, by label."""
-    each = per_backbone(spec).items()
-    return {label: model.load_network(one, (begun or {}).get(label)) for label, one in each}
+def load_networks(spec: Spec) -> Networks:
+    return {name: model.load_network(one) for name, one in per_backbone(spec).items()}
 
 
 def with_notes(data: Dataset, networks: Networks) -> Dataset:
     """The data, with what its table must say of each backbone."""
-    for label, network in networks.items():
+    for name, network in networks.items():
+        label = backbone_label(name) if name and len(networks) > 1 else None
         data = model.note_cut_texts(data, network, label)
     return data

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from analysis.record.mlflow_uris import anchor_uri
+from analysis.record.rules import RULES, ValidationDomains
 from casn.data.builtin.registry import BUILT_IN
 from casn.errors import InputError, ProblemsError, suggest
 from casn.models.names import names_function
@@ -60,7 +61,7 @@ def load_spec(
         anchor_paths(changed, Path.cwd())
         settings |= changed
     if settings.get("val_domains") and not settings.get("selection"):
-        settings["selection"] = "validation-domains"
+        settings["selection"] = ValidationDomains.name
     try:
         spec = Spec.model_validate(settings)
     except ValidationError as error:
@@ -156,17 +157,17 @@ def _check_combination(spec: Spec) -> None:
     for name in ("steps", "eval_every"):
         if getattr(spec.train, name) > MAX_STEPS:
             raise spec_error(spec, f"train.{name} is over the limit of {MAX_STEPS:,}. Lower it.")
-    if rule == "validation-domains" and not spec.val_domains:
+    if RULES[rule].needs_val_domains and not spec.val_domains:
         raise spec_error(spec, f"{rule} needs domains to validate on. List them in val_domains.")
     others = {name for group in spec.test_domains or () for name in group}
     for name in sorted(set(spec.val_domains or ()) & {*others, *(spec.train_domains or ())}):
         key = "test_domains" if name in others else "train_domains"
         raise spec_error(spec, f"{name} is in both val_domains and {key}. Remove it from one.")
-    if search.early_stopping and rule in ("leave-one-domain-out", "oracle"):
+    if search.early_stopping and RULES[rule].needs_whole_runs:
         raise spec_error(
             spec, f"{rule} needs whole runs, so it cannot stop early. Remove search.early_stopping."
         )
-    if rule == "leave-one-domain-out" and search.method == "tpe":
+    if RULES[rule].needs_other_runs and search.method == "tpe":
         raise spec_error(
             spec,
             f"{rule} shares runs between held-out domains, so TPE cannot propose for each. "

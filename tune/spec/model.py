@@ -1,7 +1,7 @@
 """What a spec's `model` means: the regime, and the network under the algorithms."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -135,8 +135,7 @@ def check_model_fits(spec: Spec, data: Dataset) -> None:
         )
 
 
-def load_network(spec: Spec, begun: Mapping[str, Any] | None = None) -> Network:
-    """`begun` is the identity of the backbone with which the sweep began, if it has."""
+def load_network(spec: Spec) -> Network:
     name, regime = backbone_name(spec), regime_of(spec)
     if name is None:
         return Network()
@@ -151,14 +150,13 @@ def load_network(spec: Spec, begun: Mapping[str, Any] | None = None) -> Network:
     if spec.data.text_column:
         encoder = load_text_backbone(name)
         return Network(describe_backbone(name, encoder), frozen=encoder)
-    backbone = _image_backbone(spec, name, begun)
+    backbone = _image_backbone(spec, name)
     identity = describe_backbone(name, backbone)
     if regime is Regime.FEATURES:
         return Network(identity, frozen=backbone)
-    chosen = {"batched": BATCHED_AUGMENTATION, "per-image": AUGMENTATION, None: None}
-    earlier = (begun or {}).get("augmentation", BATCHED_AUGMENTATION)
+    batched = spec.train.augmentation == "batched"
     return Network(
-        identity | {"augmentation": chosen[spec.train.augmentation] or earlier},
+        identity | {"augmentation": BATCHED_AUGMENTATION if batched else AUGMENTATION},
         trainable=BackboneFactory.pretrained(backbone),
     )
 
@@ -184,24 +182,12 @@ def backbone_files(spec: Spec) -> dict[str, bytes]:
         return user.files()
 
 
-def _image_backbone(spec: Spec, name: str, begun: Mapping[str, Any] | None) -> Backbone:
+def _image_backbone(spec: Spec, name: str) -> Backbone:
     weights = Path(spec.model.weights) if spec.model.weights else None
     if weights and not weights.is_file():
         raise spec_error(spec, f"model.weights {weights} is not a file. Check the path.")
     request = Request(name=name, image_size=spec.model.image_size, weights=weights)
-    if names_function(name):
-        return _built_by_user(spec, request)
-    backbone = load_backbone(replace(request, trained_as=begun))
-    if not (begun and backbone.uncorrected):
-        return backbone
-    if not backbone.describe().items() <= begun.items():  # The sweep began with another one.
-        return load_backbone(request)
-    log.warning(
-        "This sweep began when %s got the wrong %s, and goes on so, to keep its trials comparable. "
-        "A sweep in a new folder (--out) is free of that fault, and may score higher.",
-        *(name, " and ".join(backbone.uncorrected)),
-    )
-    return backbone
+    return _built_by_user(spec, request) if names_function(name) else load_backbone(request)
 
 
 def _built_by_user(spec: Spec, request: Request) -> Backbone:

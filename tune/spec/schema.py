@@ -5,6 +5,7 @@ place of the value, for a default that depends on other things.
 """
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,8 +20,11 @@ from pydantic import (
 )
 
 from analysis.record.rows import backbone_label
+from analysis.record.rules import RULES
 from analysis.record.schema import Manifest
 from casn.errors import InputError
+from casn.folds import SPLITTERS
+from casn.metrics import METRICS
 
 NOTHING_HELD_OUT: list[list[str]] = [[]]
 ROW_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
@@ -53,6 +57,15 @@ def _lower(value: Any) -> Any:
 def _metric(value: Any) -> Any:
     """Also with a hyphen, as `--metric` takes it, or a space."""
     return re.sub("[- ]", "_", value.lower()) if isinstance(value, str) else value
+
+
+def _one_of(names: Collection[str]) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in names:
+            raise ValueError(f"must be one of {', '.join(names)}, not {value!r}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _algorithm(value: Any) -> Any:
@@ -130,9 +143,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_default(cls, given: Any) -> Any:
+        """A key that can be null stays set, so that a resumed sweep does not fill it in."""
         if not isinstance(given, dict):
             return given
-        return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        defaulted = {key for key, field in cls.model_fields.items() if field.default is not None}
+        return {k: v for k, v in given.items() if v is not None or k not in defaulted}
 
 
 class DataSection(Section):
@@ -268,9 +283,9 @@ class TrainSection(Section):
     has it. Heads and penalties always run in fp32."""
     augment_validation: bool = False
     """In fine-tuning, also augment the training domains' validation images, as DomainBed does."""
-    augmentation: Annotated[Literal["batched", "per-image"] | None, AnyCase] = None
-    """How fine-tuning augments images: `batched` on the training device, or `per-image` on the CPU.
-    Default: `batched`, or what the sweep began with"""
+    augmentation: Annotated[Literal["batched", "per-image"], AnyCase] = "batched"
+    """How fine-tuning augments images: `batched` on the training device, or `per-image` on the
+    CPU."""
     domains_per_step: Annotated[Count | None, BeforeValidator(_unless_all)] = None
     """How many training domains each step draws a batch from. Lower it if you have hundreds.
     Default: `all`"""
@@ -346,25 +361,22 @@ class Spec(Section):
     train_domains: Annotated[Names | None, BeforeValidator(_unless_all)] = None
     """The domains that may train. One is enough. A domain never trains while it is held out.
     Default: `all`"""
+    train_on: Annotated[str, _one_of(SPLITTERS), AnyCase] = "others"
+    """Which of the training domains train while one is held out. With `others`, all do."""
     val_domains: Names | None = None
     """Domains that only validate, and never train."""
     seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
     """The sweep is repeated for each seed, which has its own split, initial weights, batches and
     search."""
-    selection: Annotated[
-        Literal["training-domain", "validation-domains", "leave-one-domain-out", "oracle"], AnyCase
-    ] = "training-domain"
+    selection: Annotated[str, _one_of(RULES), AnyCase] = "training-domain"
     """The rule that picks each trial's step and each cell's winner. `training-domain` validates on
     a part of each training domain, `validation-domains` on `val_domains`, and
     `leave-one-domain-out` on each training domain in extra runs without it. `oracle` looks at the
     held-out domain, so its scores are optimistic. See docs/method.md. Default: `training-domain`,
     or `validation-domains` with `val_domains`"""
-    metric: Annotated[
-        Literal["accuracy", "balanced_accuracy", "f1", "auroc", "worst_group"],
-        BeforeValidator(_metric),
-    ] = "accuracy"
+    metric: Annotated[str, _one_of(METRICS), BeforeValidator(_metric)] = "accuracy"
     """The score that steers the search, picks the winners and fills the tables: `accuracy`,
-    `balanced_accuracy`, `f1`, `auroc` or `worst_group`."""
+    `balanced_accuracy`, `f1`, `auroc`, `worst_group` or `log_loss`."""
     search: SearchSection = SearchSection()
     space: dict[str, Any] = {}
     """The hyperparameters to fix or search. Each gets one value, a list to choose from, or a range
@@ -375,8 +387,7 @@ class Spec(Section):
     recovery: RecoverySection = RecoverySection()
     tracking: TrackingSection = TrackingSection()
     keep: Annotated[Literal["winners", "all", "none"], AnyCase] = "winners"
-    """Which checkpoints stay in the sweep folder: the `winners` of the cells, `all` or `none`. A
-    resumed sweep keeps its earlier choice unless you set this."""
+    """Which checkpoints stay in the sweep folder: the `winners` of the cells, `all` or `none`."""
 
     _origin: str = PrivateAttr("spec")
     _base: Path | None = PrivateAttr(None)
@@ -388,5 +399,5 @@ def spec_error(spec: Spec, message: str) -> InputError:
 
 
 def stored_spec(manifest: Manifest) -> Spec:
-    """The spec of a sweep's latest run. Keys that came after its release have their defaults."""
-    return Spec.model_validate(manifest.spec, extra="ignore")
+    """The spec of a sweep's latest run."""
+    return Spec.model_validate(manifest.spec)

@@ -26,12 +26,10 @@ from analysis.record.reader import (
 )
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
-from analysis.selection.rules import Rule
 from analysis.selection.winners import BestTrials
 from casn.errors import InputError
 from casn.files import PARTIAL_SUFFIX, cache_root, write_atomically
 from tune.events import Listener, TrialResult
-from tune.spec.schema import stored_spec
 from tune.storage.lock import LOCK, PULSE, Lease
 from tune.storage.report import REPORT, SET_ASIDE, TABLES, write_tables
 from tune.storage.snapshots import SIGNAL, SNAPSHOTS, remove_snapshots, snapshot_path
@@ -93,7 +91,7 @@ class FolderWriter(Listener):
 
     def __init__(self, record: Record, aside: Sequence[Trial], lease: Lease) -> None:
         self.record, self.folder, self.aside, self.lease = record, record.folder, aside, lease
-        self.keep, self.best = stored_spec(record.manifest).keep, BestTrials(record)
+        self.keep, self.best = record.manifest.settings.keep, BestTrials(record)
 
     def __enter__(self) -> Self:
         self.lease.check()
@@ -147,7 +145,7 @@ class FolderWriter(Listener):
         files = {at(self.folder, trial.key): content for at, content in offered.items() if content}
         if not files or self.keep == "all":
             return files
-        winner = Rule.of(self.record).select([*self.best.kept[trial.cell].values(), trial])
+        winner = self.record.rule.select([*self.best.kept[trial.cell].values(), trial])
         return files if winner and winner.trial is trial else {}
 
     def _set_aside(self) -> None:

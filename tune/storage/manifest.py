@@ -5,24 +5,21 @@ import platform
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from analysis.record.metrics import ACCURACY
 from analysis.record.mlflow_uris import without_secrets
-from analysis.record.rows import split_row
-from analysis.record.schema import MANY_DOMAINS, Manifest, Plan, domain_label
-from analysis.selection.ties import TIE_TOLERANCE
+from analysis.record.schema import TIE_TOLERANCE, DataSummary, Manifest, Plan, domain_label
 from casn.data.dataset import Dataset, ImageFolder
 from casn.data.problems import listed
 from casn.data.splits import out_size
-from tune.search.plan import TRIED, splits_of, trainable_domains
+from tune.search.plan import TRIED, splits_of
 from tune.search.pruner import schedule
 from tune.search.space import AlgorithmSpec
 from tune.spec.backbones import Networks
 from tune.spec.model import backbone_name, regime_of
-from tune.spec.schema import NOTHING_HELD_OUT, NamedRow, Spec
+from tune.spec.schema import Spec
 
 LIBRARIES = (
     "casn", "torch", "torchvision", "timm", "transformers", "numpy", "pillow", "ray", "optuna",
@@ -41,50 +38,24 @@ def new_manifest(
 
     `networks` is None while they are not loaded.
     """
-    backbones = {label: network.identity for label, network in (networks or {}).items()}
-    signatures = {name: row.signature() for name, row in rows.items()}
-    for name, signature in signatures.items():
-        if label := split_row(name)[1]:
-            signature["backbone"] = backbones.get(label)
+    stored = [row.row for row in rows.values()]
+    if networks:
+        stored = [replace(row, backbone=networks[row.backbone_name].identity) for row in stored]
     settings, train = spec.model_dump(mode="json"), spec.train
     settings["tracking"]["uri"] = spec.tracking.uri and without_secrets(spec.tracking.uri)
     return Manifest(
-        format=_format(spec, plan, data),
         id=uuid.uuid4().hex,
         name=spec.name,
         spec=settings,
-        data={
-            "name": data.name,
-            "fingerprint": data.fingerprint(),
-            "examples": len(data.y),
-            "domains": list(data.domains),
-            "classes": list(data.classes),
-            "skipped": list(data.skipped) if isinstance(data, ImageFolder) else [],
-            **_contents(data),
-            **(
-                {"notes": notes}
-                if (notes := [*data.notes, *_split_notes(spec, plan, data)])
-                else {}
-            ),
-        },
-        backbone=backbones.get(None),
+        data=_summary(data, [*data.notes, *_split_notes(spec, plan, data)]),
         precision=spec.train.precision if backbone_name(spec) else "fp32",
         environments=[{"since": time.time(), "versions": dict(_versions())}],
-        rows=signatures,
+        rows={row.label: row for row in stored},
         plan=plan,
         regime=regime_of(spec).value,
         halving=schedule(train.steps, train.eval_every) if spec.search.early_stopping else None,
         tie_tolerance=TIE_TOLERANCE,
     )
-
-
-def _format(spec: Spec, plan: Plan, data: Dataset) -> int:
-    """2 if the first release would misread the sweep."""
-    many = any(len(trainable_domains(spec, data, one)) > MANY_DOMAINS for one in plan.test_domains)
-    other_rule = spec.val_domains or spec.metric != ACCURACY
-    named = any(isinstance(entry, NamedRow) for entry in spec.algorithms)
-    other_rows = named or isinstance(spec.model.backbone, list)
-    return 2 if many or other_rule or other_rows or spec.test_domains == NOTHING_HELD_OUT else 1
 
 
 def _split_notes(spec: Spec, plan: Plan, data: Dataset) -> Iterator[str]:
@@ -107,7 +78,7 @@ def _split_notes(spec: Spec, plan: Plan, data: Dataset) -> Iterator[str]:
         )
 
 
-def _contents(data: Dataset) -> dict[str, Any]:
+def _summary(data: Dataset, notes: list[str]) -> DataSummary:
     counts = data.counts()
     sizes = {name: sum(classes.values()) for name, classes in counts.items()}
     parts = {name: {"in": n - out_size(n), "out": out_size(n)} for name, n in sizes.items()}
@@ -116,15 +87,22 @@ def _contents(data: Dataset) -> dict[str, Any]:
         for name, (train, val, test) in zip(sizes, given.tolist(), strict=True):
             out = val or out_size(train)
             parts[name] = {"in": train + val - out, "out": out, "test": test}
-    return {
-        "counts": parts,
-        "rarest": {name: min(its.values()) / sizes[name] for name, its in counts.items() if its},
-        "lacking": {
+    return DataSummary(
+        name=data.name,
+        fingerprint=data.fingerprint(),
+        examples=len(data.y),
+        domains=list(data.domains),
+        classes=list(data.classes),
+        counts=parts,
+        rarest={name: min(its.values()) / sizes[name] for name, its in counts.items() if its},
+        lacking={
             name: [label for label in data.classes if label not in classes]
             for name, classes in counts.items()
             if len(classes) < len(data.classes)
         },
-    }
+        skipped=list(data.skipped) if isinstance(data, ImageFolder) else [],
+        notes=notes,
+    )
 
 
 def _versions() -> Iterator[tuple[str, str]]:

@@ -17,8 +17,6 @@ from casn.training.state import pack, unpack
 
 SNAPSHOTS = "snapshots"
 SUFFIX = ".pt"
-UNREADABLE = (PARTIAL_SUFFIX, ".safetensors")
-"""Half-written snapshots, and those of the first release."""
 SIGNAL = "signal"
 """The driver's word to the workers. It is rewritten in place, which NFS shows at the next open,
 while a new file can stay hidden for a minute."""
@@ -43,7 +41,7 @@ def open_snapshots(folder: Path, obsolete: Collection[str]) -> str:
     place, mark = folder / SNAPSHOTS, uuid.uuid4().hex
     place.mkdir(exist_ok=True)
     for path in place.iterdir():
-        if path.suffix in UNREADABLE or path.stem in obsolete:
+        if path.suffix == PARTIAL_SUFFIX or path.stem in obsolete:
             path.unlink(missing_ok=True)
     (place / SIGNAL).write_text(mark)
     return mark
@@ -53,7 +51,7 @@ def remove_snapshots(folder: Path) -> None:
     place = folder / SNAPSHOTS
     with contextlib.suppress(OSError):
         for path in place.iterdir():
-            if path.name == SIGNAL or path.suffix in (SUFFIX, *UNREADABLE):
+            if path.name == SIGNAL or path.suffix in (SUFFIX, PARTIAL_SUFFIX):
                 path.unlink(missing_ok=True)
         place.rmdir()
 

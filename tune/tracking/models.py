@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from analysis.record.mlflow_tags import LENGTH, SWEEP
 from analysis.record.sweep import Record
 from analysis.selection.outcomes import outcome
-from analysis.selection.rules import checkpoint_of
+from analysis.selection.winners import checkpoint_of
 from analysis.sources.mlflow import all_pages
 from casn.errors import InputError, first_line
 from tune.spec.schema import stored_spec

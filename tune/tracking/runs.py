@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from analysis.record.metrics import METRICS
 from analysis.record.mlflow_tags import LENGTH, PACKED_TRIAL, STARTED, TRIAL, pack
+from analysis.record.rules import RULES, SelectedTrial, held_out_score, own_rule
 from analysis.record.schema import MANY_DOMAINS, Cell, Manifest, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
-from analysis.selection.rules import Rule, SelectedTrial, held_out_score, own_rule
 from analysis.selection.winners import BestTrials
+from casn.metrics import METRICS
 
 if TYPE_CHECKING:
     from mlflow.entities import DatasetInput
@@ -52,7 +52,7 @@ class RunState:
 
 
 def run_state(record: Record, trial: Trial, selected: bool) -> RunState:
-    pick = Rule(trial.selection, record).pick(trial) if trial.role == "main" else None
+    pick = RULES[trial.selection](record).pick(trial) if trial.role == "main" else None
     tags = labels(trial) | {SELECTED: "true" if selected else None}
     return RunState(trial.key, trial.cell, trial.started, tags, _scores(pick) if pick else {})
 
@@ -63,9 +63,9 @@ def run_states(record: Record, best: BestTrials) -> list[RunState]:
 
 def _scores(pick: SelectedTrial) -> dict[str, float]:
     scores: dict[str, float | None] = {"step": pick.step}
-    for metric in METRICS:
-        scores[f"val_{metric}"] = pick.validation(metric)
-        scores[f"test_{metric}"] = pick.held_out(metric)
+    for name, metric in METRICS.items():
+        scores[f"val_{name}"] = pick.rule.scores(pick.trial, metric).get(pick.step)
+        scores[f"test_{name}"] = pick.held_out(metric)
     return {name: score for name, score in scores.items() if score is not None}
 
 
@@ -119,9 +119,9 @@ def curves(trial: Trial) -> Iterator[Point]:
     """Up to the last of its `steps`. A running trial's other lists may be longer."""
     evaluations = range(len(trial.steps))
     found: dict[str, Sequence[float | None]] = {}
-    for metric in METRICS:
-        found[f"val/{metric}"] = list(map(own_rule(trial).scores(trial, metric).get, trial.steps))
-        found[f"test/{metric}"] = [held_out_score(trial, i, metric) for i in evaluations]
+    for name, metric in METRICS.items():
+        found[f"val/{name}"] = list(map(own_rule(trial).scores(trial, metric).get, trial.steps))
+        found[f"test/{name}"] = [held_out_score(trial, i, metric) for i in evaluations]
     found |= {key_name(name): series for name, series in trial.metrics.items()}
     for name, series in found.items():
         for value, when, step in zip(series, trial.times, trial.steps, strict=False):
@@ -145,9 +145,9 @@ def dataset_input(manifest: Manifest) -> "DatasetInput":
 
     data = manifest.data
     source = json.dumps({"uri": manifest.settings.dataset})
-    profile = json.dumps({"num_rows": data["examples"]})
-    digest = data["fingerprint"][:32]
-    return DatasetInput(Dataset(shortened(data["name"]), digest, "local", source, profile=profile))
+    profile = json.dumps({"num_rows": data.examples})
+    digest = data.fingerprint[:32]
+    return DatasetInput(Dataset(shortened(data.name), digest, "local", source, profile=profile))
 
 
 def key_name(name: str) -> str:

@@ -67,7 +67,7 @@ def view_script(manifest: Manifest, experiment: str) -> str:
 
 
 def _trials_view(manifest: Manifest) -> dict[str, Any]:
-    known = {name for row in manifest.rows.values() for name in row["space"]}
+    known = {name for row in manifest.rows.values() for name in row.space}
     plotted = [name for name in PLOTTED if name in known]
     metric = manifest.settings.metric
     # People choose settings by the chart, so it shows no held-out score but under `oracle`.

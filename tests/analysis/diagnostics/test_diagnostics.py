@@ -121,7 +121,7 @@ def test_a_grid_shows_each_pairs_mean_lead_over_its_cells_median(record, trial):
     ]
     assert [pair for pair, one in found.pairs.items() if one.won] == [(1.0, 0.3)]
     assert found.findings() == [
-        "λ = 1 with δ = 0.3 validated best, 25.0 points above the lowest of the 3 pairs."
+        "λ = 1 with δ = 0.3 validated best, 25.0 points ahead of the last of the 3 pairs."
     ]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -88,7 +89,8 @@ def test_the_names_of_files_classes_and_columns_stay_text(stored, tmp_path):
     file, column = '"><script>alert(1)<.png', "<u>`casn` & y</u>"
     record = stored({(domain, 0): ([2], [[0, 1, 0]]) for domain in "ab"}, file)
     Image.new("RGB", (4, 4)).save(tmp_path / file)
-    record.manifest.spec |= {"dataset": str(tmp_path), "data": {"label_column": column}}
+    spec = record.manifest.spec | {"dataset": str(tmp_path), "data": {"label_column": column}}
+    record.manifest = replace(record.manifest, spec=spec)
     elements, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: elements.append((tag, dict(attributes)))
     parser.handle_data = texts.append

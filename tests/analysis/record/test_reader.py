@@ -20,7 +20,7 @@ def test_a_source_that_is_no_sweep_is_refused(cli, write_sweep, tmp_path, comman
         (tmp_path / "nowhere", "does not exist"),
         (tmp_path, "has no sweep.json"),
         (damaged, "is damaged"),
-        (write_sweep([], {}, format=3), "has format 3"),
+        (write_sweep([], {}, format=99), "Upgrade CaSN"),
     ):
         result = cli(command, source)
         assert result.status == 2

@@ -7,11 +7,13 @@ import shlex
 import pytest
 
 from analysis.record.reader import read_record
+from analysis.record.rules import Oracle
 from analysis.report import grids, sentences
 from analysis.report.opening import Opening
 from analysis.report.sections import SweepReport
 from analysis.tables.build import build_table
 from analysis.tables.significance import compare
+from casn.metrics import ACCURACY
 
 WOBBLE = (-0.001, 0.0, 0.001)
 
@@ -141,7 +143,7 @@ def test_it_speaks_of_the_metric_and_warns_of_the_majority_class(cli, sweep):
     assert "The average held-out AUROC is 50.0% for erm" in answer
     assert "No better than the majority class on a: erm, logistic." in answer
     assert "accuracy" not in (answer + page[page.index('id="better"') :]).lower()
-    other = Opening(report(folder, metric="accuracy"))
+    other = Opening(report(folder, metric=ACCURACY))
     assert "90.0% for erm" in other.figures[0]
     assert "the sweep's own AUROC" in other.best_model[1]
 
@@ -169,7 +171,7 @@ def test_the_other_methods_are_named_best_first(sweep):
 
 
 def test_the_oracle_is_warned_of_without_a_verdict(sweep):
-    record = read_record(sweep({"erm": 0.7}, seeds=1)).under("oracle")
+    record = read_record(sweep({"erm": 0.7}, seeds=1)).under(Oracle)
     found = SweepReport(record, compare([build_table(record)])[0])
     assert Opening(found).warnings[0].startswith("Test data chose these models")
 
@@ -195,4 +197,4 @@ def test_the_winners_by_other_metrics(write_sweep, trial):
 def test_the_gain_of_the_later_trials(write_sweep, trial):
     trials = [trial("erm", "a", 0, i, val, 0.5) for i, val in enumerate((0.70, 0.74))]
     said = sentences.last_gain(report(write_sweep(trials, {"erm": 2}, domains="a")))
-    assert said == "Going from 1 to 2 trials added 4.0 points in validation for erm."
+    assert said == "Going from 1 to 2 trials gained 4.0 points in validation for erm."

@@ -147,8 +147,7 @@ def test_a_sweep_without_results_says_so(write_sweep, two_seeds, status, said):
 
 @pytest.mark.parametrize("keep", ["winners", "none"])
 def test_only_kept_checkpoints_are_offered(write_sweep, two_seeds, keep):
-    record = read_record(write_sweep(two_seeds, {"erm": 1}, (0, 1)))
-    record.manifest.spec["keep"] = keep
+    record = read_record(write_sweep(two_seeds, {"erm": 1}, (0, 1), spec={"keep": keep}))
     assert ("gives their checkpoints" in html_report([record])) == (keep == "winners")
 
 
@@ -160,7 +159,7 @@ def test_a_running_sweep_with_trials_stopped_early(real):
         del trials[6]
         for one in trials.values() if cell.seed == 0 else ():
             one.status, one.steps = "stopped_early", one.steps[:1]
-            for curves in (one.metrics, *one.accuracy.values()):
+            for curves in (one.metrics, *one.scores["accuracy"].values()):
                 curves.update({name: values[:1] for name, values in curves.items()})
     page = html_report([record])
     assert "Trials: 36 finished, 18 stopped early, 9 pending." in page

@@ -2,24 +2,24 @@ import random
 
 import pytest
 
-from analysis.record.schema import Trial
-from analysis.selection.rules import Rule
+from analysis.record.rules import Oracle, TrainingDomain
+from analysis.record.schema import trial_from_stored
 
-pick_step, select = Rule("training-domain").pick, Rule("training-domain").select
+pick_step, select = TrainingDomain().pick, TrainingDomain().select
 
 
 def test_validation_is_the_unweighted_mean_over_training_domains(trial):
     stored = trial("erm", "a", 0, 0, [0.9, 0.7], [0.1, 0.2])
     stored["train_domains"] = ["b", "c"]
     stored["accuracy"]["out"]["c"] = [0.3, 0.6]
-    pick = pick_step(Trial(**stored))
+    pick = pick_step(trial_from_stored(stored))
     assert (pick.step, pick.val_accuracy, pick.test_accuracy) == (10, pytest.approx(0.65), 0.2)
 
 
 def test_ties_go_to_the_earliest_step_and_the_latest_trial(trial):
     trials = [
-        Trial(**trial("erm", "a", 0, 1, [0.5, 0.8, 0.8], [0.1, 0.2, 0.3])),
-        Trial(**trial("erm", "a", 0, 0, [0.8, 0.8, 0.8], [0.4, 0.5, 0.6])),
+        trial_from_stored(trial("erm", "a", 0, 1, [0.5, 0.8, 0.8], [0.1, 0.2, 0.3])),
+        trial_from_stored(trial("erm", "a", 0, 0, [0.8, 0.8, 0.8], [0.4, 0.5, 0.6])),
     ]
     pick = select(trials)
     assert (pick.trial.index, pick.step, pick.test_accuracy) == (1, 10, 0.2)
@@ -27,9 +27,9 @@ def test_ties_go_to_the_earliest_step_and_the_latest_trial(trial):
 
 @pytest.mark.parametrize("status", ["diverged", "failed"])
 def test_a_trial_that_broke_is_never_selected(trial, status):
-    broken = Trial(**trial("erm", "a", 0, 1, 1.0, 1.0, status))
+    broken = trial_from_stored(trial("erm", "a", 0, 1, 1.0, 1.0, status))
     assert select([broken]) is None
-    assert select([broken, Trial(**trial("erm", "a", 0, 0, 0.1, 0.1))]).trial.index == 0
+    assert select([broken, trial_from_stored(trial("erm", "a", 0, 0, 0.1, 0.1))]).trial.index == 0
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -39,7 +39,7 @@ def test_neither_order_nor_held_out_scores_move_the_choice(trial, seed):
     top = max(map(max, vals))
     winner = max(i for i, val in enumerate(vals) if top in val)
     trials = [
-        Trial(**trial("erm", "a", 0, i, val, [rng.random() for _ in val]))
+        trial_from_stored(trial("erm", "a", 0, i, val, [rng.random() for _ in val]))
         for i, val in enumerate(vals)
     ]
     rng.shuffle(trials)
@@ -50,8 +50,8 @@ def test_neither_order_nor_held_out_scores_move_the_choice(trial, seed):
 def test_the_oracle_takes_the_last_step_and_the_held_out_validation_split(trial):
     # The fixture's held-out validation accuracy is 1 − val: 0.9, 0.4 and then 0.2, 0.5.
     trials = [
-        Trial(**trial("erm", "a", 0, 0, [0.1, 0.6], [0.99, 0.98])),
-        Trial(**trial("erm", "a", 0, 1, [0.8, 0.5], [0.97, 0.3])),
+        trial_from_stored(trial("erm", "a", 0, 0, [0.1, 0.6], [0.99, 0.98])),
+        trial_from_stored(trial("erm", "a", 0, 1, [0.8, 0.5], [0.97, 0.3])),
     ]
-    pick = Rule("oracle").select(trials)
+    pick = Oracle().select(trials)
     assert (pick.trial.index, pick.step, pick.val_accuracy, pick.test_accuracy) == (1, 10, 0.5, 0.3)

@@ -22,7 +22,7 @@ def test_winners_are_those_of_exact_arithmetic(small, run_here, blobs, tmp_path)
     exact, rounded = {}, {}
     for trial in run_here(spec, tmp_path / "sweep"):
         for step in trial.steps:
-            scores = [trial.accuracy["out"][domain][step] for domain in "abc"]
+            scores = [trial.scores["accuracy"]["out"][domain][step] for domain in "abc"]
             place = trial.index, -step  # The latest trial, at its earliest step.
             tenths = sum(Fraction(round(10 * score), 10) for score in scores)
             exact.setdefault(trial.seed, []).append((tenths, *place))

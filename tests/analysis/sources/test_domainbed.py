@@ -90,7 +90,7 @@ def test_each_data_set_has_its_table_and_a_row_may_be_called_casn(cli, write_run
     lines = cli("report", sweep, "--format", "csv").out.splitlines()
     assert lines[1] == "ColoredMNIST,erm,training-domain,domain,-90%,75.0,,1,accuracy"
     assert lines[4] == "Toy,casn,training-domain,domain,env0,50.0,,1,accuracy"
-    assert "also picks" not in cli("report", sweep).out
+    assert "picks the best of" not in " ".join(cli("report", sweep).out.split())
     with pytest.raises(casn.ResultsError, match="ColoredMNIST, Toy"):
         casn.load_results(sweep)
 
@@ -113,4 +113,4 @@ def test_runs_that_do_not_belong_together_are_named(cli, write_run, changes, mes
 
 def test_its_own_departures_from_the_protocol_are_listed(cli, write_run):
     sweep = write_run("a", [0], hparams={"data_augmentation": False})
-    assert "; data_augmentation False." in cli("report", sweep).out
+    assert "data_augmentation False" in cli("report", sweep).out

@@ -197,11 +197,11 @@ def test_a_deleted_run_makes_its_figures_provisional_until_a_sync(folder, caplog
 
 
 @pytest.mark.parametrize("tables", [("tags", "experiment_tags"), ("tags",)])
-def test_the_first_releases_runs_are_upgraded_in_place(folder, tables):
+def test_lost_tags_are_restored_in_place(folder, tables):
     runs = read_links(folder).runs
     for table in tables:
         execute(folder, f"DELETE FROM {table} WHERE key LIKE 'mlflow.casn.%'")
-    with pytest.raises(casn.ResultsError, match=r"earlier release.*`casn sync DIR`"):
+    with pytest.raises(casn.ResultsError, match=r"casn sync"):
         casn.load_results(folder / "mlflow.db")
     sync(read_record(folder), None)
     assert casn.load_results(folder / "mlflow.db").trials.equals(casn.load_results(folder).trials)

@@ -41,23 +41,16 @@ def test_a_domain_that_one_seed_cannot_score_is_left_out_for_all(write_sweep, sc
     assert table.fillna(-1).loc["erm"].tolist() == pytest.approx([65, -1, 65, 65])
 
 
-def test_an_old_sweep_says_that_it_has_accuracy_alone(write_sweep, two_seeds, cli):
+def test_a_metric_that_was_not_recorded_is_refused(write_sweep, two_seeds, cli):
     folder = write_sweep(two_seeds, {"erm": 2}, (0, 1))
     refused = cli("report", folder, "--metric", "f1")
-    assert (refused.status, "has accuracy alone" in refused.err) == (2, True)
+    assert (refused.status, "f1" in refused.err) == (2, True)
     assert cli("report", folder, "--metric", "accuracy").out == cli("report", folder).out
     results = casn.load_results(folder)
     assert results.curves.val_accuracy.tolist()[:3] == [0.5, 0.9, 0.7]
     assert results.curves.val_f1.isna().all()
     with pytest.raises(casn.ResultsError, match="predictions of erm/a/seed0 are not kept"):
         results.predictions()
-
-
-def test_old_winners_of_an_extended_sweep_are_missing_with_the_reason(write_sweep, scored, trial):
-    trials = [scored("erm", "a", 0.9, 0.7), trial("erm", "b", 0, 0, 0.5, 0.9)]
-    table = casn.load_results(write_sweep(trials, {"erm": 1})).table(metric="auroc")
-    assert table.fillna(-1).loc["erm"].tolist() == pytest.approx([70, -1, -1, -1])
-    assert "recorded accuracy alone" in table.attrs["caveats"][0]
 
 
 def test_a_rare_class_decides_how_exact_an_auroc_is(write_sweep, scored, cli):

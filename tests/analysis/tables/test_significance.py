@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from analysis.record.rows import Row
 from analysis.tables.build import Estimate, Table, TableRow
 from analysis.tables.significance import compare
 
@@ -55,7 +56,12 @@ def simulated(scores):
         name, average = f"row{number}" if number else "erm", figure(row.mean(0))
         lines.append(
             TableRow(
-                row=name, budget=1, domains=singles, average=average, worst=worst, singles=singles
+                of=Row(name=name, algorithm=name),
+                budget=1,
+                domains=singles,
+                average=average,
+                worst=worst,
+                singles=singles,
             )
         )
     words = {"name": "", "dataset": "", "selection": "training-domain"}

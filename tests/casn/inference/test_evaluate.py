@@ -73,6 +73,7 @@ def test_a_raw_table_is_scored_by_its_positive_labels_and_subgroups(cli, ward, r
         assert (found | found["domains"])[name] == pytest.approx(
             {
                 "accuracy": metrics.accuracy_score(y, answers),
+                "log_loss": metrics.log_loss(y, part["risk"]),
                 "balanced_accuracy": metrics.balanced_accuracy_score(y, answers),
                 "f1": metrics.f1_score(y, answers),
                 "worst_group": (y == answers).groupby([y, part["sex"]]).mean().min(),

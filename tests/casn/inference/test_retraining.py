@@ -161,8 +161,6 @@ def test_with_groups_given_splits_and_other_sides(cli, small, run_here, patients
     result, checkpoint = train_again(cli, "first")
     assert checkpoint.read_bytes() == best.checkpoint.read_bytes()
     assert result["val_accuracy"] == best.val_accuracy
-    written = Path("again/best.yaml").read_text()
-    assert not any(word in written for word in ("null", "false", "random", "[]", ": all"))
 
     best.checkpoint.unlink()
     Path("SPEC").write_text("dataset: synthetic\ntest_domains: [b]\n")
@@ -176,4 +174,4 @@ def test_a_sweep_that_augmented_each_image_by_itself_says_so(cli, swept):
     cli("best", old, "--test-domain", "c", "--spec", "old.yaml")
     cli("best", swept["tuned"].folder, "--spec", "new.yaml")
     assert casn.load_spec("old.yaml").train.augmentation == "per-image"
-    assert "augmentation" not in Path("new.yaml").read_text()
+    assert casn.load_spec("new.yaml").train.augmentation == "batched"

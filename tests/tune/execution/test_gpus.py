@@ -25,7 +25,19 @@ def simulate(monkeypatch):
 
     def run(gpus, shares, fails, order):
         cell = {"row": "erm", "train_domains": "a", "test_domains": "b", "seed": 0, "hparams": {}}
-        waiting = deque(TrialRequest(Trial(key=f"k{i}", index=i, **cell)) for i in range(30))
+        waiting = deque(
+            TrialRequest(
+                Trial(
+                    key=f"k{i}",
+                    index=i,
+                    selection="training-domain",
+                    metric="accuracy",
+                    tie_tolerance=0,
+                    **cell,
+                )
+            )
+            for i in range(30)
+        )
         queue = SimpleNamespace(take=lambda: waiting.popleft() if waiting else None)
         ended, faults, listener, rng = [], [], Listener(), random.Random(order)
         listener.on_trial_end = lambda result: ended.append(result.trial)

@@ -76,7 +76,16 @@ def test_a_gpu_that_dies_costs_neither_its_node_nor_the_sweep(cluster, caplog, j
     cluster.add("first", 8, 2)
     pool, node = inspected(gpus=1), "later" if joins_later else "first"
     trial = Trial(
-        key="k", row="erm", train_domains="a", test_domains="b", seed=0, index=0, hparams={}
+        key="k",
+        row="erm",
+        train_domains="a",
+        test_domains="b",
+        seed=0,
+        index=0,
+        hparams={},
+        selection="training-domain",
+        metric="accuracy",
+        tie_tolerance=0,
     )
     queue = SimpleNamespace(take=lambda: TrialRequest(trial))
     dispatcher = Dispatcher(queue, RecoverySection(), Listener())

@@ -21,7 +21,7 @@ from tune.storage.folder import FolderWriter, room_kept
 from tune.storage.lock import locked
 from tune.storage.snapshots import open_snapshots, snapshot_path
 from tune.sweep import prepare
-from tune.trial import TrialContext, run_trial
+from tune.trial import Inputs, TrialContext, run_trial
 
 CPU = torch.device("cpu")
 
@@ -38,7 +38,9 @@ def begin(small):
         lease = locks.enter_context(locked(folder))
         writer = locks.enter_context(FolderWriter(record, aside, lease))
         open_snapshots(folder, ())
-        context = TrialContext(record.manifest, sweep.data, {"erm": sweep.rows["erm"].code})
+        context = TrialContext(
+            record.manifest, {"erm": sweep.rows["erm"].code}, {None: Inputs(sweep.data, None)}
+        )
         return TrialQueue(record, sweep.rows), replace(context, folder=folder), writer
 
     with locks:
@@ -66,7 +68,7 @@ def test_a_trial_that_was_cut_ends_as_it_would_have(begin, tmp_path, snapshot):
     result = run_trial(request, context, CPU)
     assert result.trial.worker.get("resumed_at") == (10 if snapshot == "whole" else None)
     assert result.checkpoint == expected.checkpoint
-    for name in ("status", "steps", "accuracy", "metrics"):
+    for name in ("status", "steps", "metrics"):
         assert getattr(result.trial, name) == getattr(expected.trial, name)
     writer.on_trial_end(result)
     assert not path.exists()

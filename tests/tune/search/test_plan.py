@@ -1,4 +1,3 @@
-import json
 import tracemalloc
 from dataclasses import replace
 
@@ -6,7 +5,6 @@ import numpy as np
 import pytest
 
 import casn
-from analysis.record.reader import read_record
 from casn.errors import InputError
 from tune.search.plan import make_plan, open_data
 from tune.search.space import resolve_rows
@@ -97,15 +95,14 @@ def test_validation_domains_select_and_never_train(small, run_here, blobs, tmp_p
         np.savez(dataset, **arrays | {"y": y})
         settings = {"algorithms": "erm", "search__trials": 1, "space__lr": 1e-2}
         (trial,) = run_here(small(dataset=dataset, val_domains="d", **settings), tmp_path / name)
-        best, curve = casn.best_config(tmp_path / name), trial.accuracy["out"]["d"]
+        best, curve = casn.best_config(tmp_path / name), trial.scores["accuracy"]["out"]["d"]
         assert trial.train_domains == ("a", "b")
         assert (best.val_accuracy, best.step) == (max(curve), trial.steps[np.argmax(curve)])
         held_out = casn.load_model(best.checkpoint).predict(arrays["x"][-60:]).label.astype(int)
         assert (held_out == y[-60:]).mean() == best.val_accuracy
         runs.append(trial)
     assert runs[0].metrics["train/loss"] == runs[1].metrics["train/loss"]
-    assert runs[0].accuracy["out"]["d"] != runs[1].accuracy["out"]["d"]
-    assert read_record(tmp_path / "plain").manifest.format == 2
+    assert runs[0].scores["accuracy"]["out"]["d"] != runs[1].scores["accuracy"]["out"]["d"]
 
 
 def test_a_trial_with_many_domains_keeps_their_mean_curve(
@@ -115,12 +112,13 @@ def test_a_trial_with_many_domains_keeps_their_mean_curve(
     (compact,) = run_here(spec, tmp_path / "compact")
     monkeypatch.setattr("tune.trial.MANY_DOMAINS", 100)
     (whole,) = run_here(spec, tmp_path / "whole")
-    assert (len(compact.accuracy["out"]), len(whole.accuracy["out"])) == (1, 40)
-    expected = np.mean([whole.accuracy["out"][name] for name in whole.train_domains], axis=0)
-    assert compact.accuracy["mean"]["out"] == pytest.approx(expected)
+    assert (len(compact.scores["accuracy"]["out"]), len(whole.scores["accuracy"]["out"])) == (1, 40)
+    expected = np.mean(
+        [whole.scores["accuracy"]["out"][name] for name in whole.train_domains], axis=0
+    )
+    assert compact.scores["accuracy"]["mean"]["out"] == pytest.approx(expected)
     first, second = (casn.best_config(tmp_path / name) for name in ("compact", "whole"))
     assert (first.step, first.val_accuracy) == (second.step, second.val_accuracy)
-    assert json.loads((tmp_path / "compact" / "sweep.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 import casn
 from analysis.record.reader import read_record
+from analysis.record.rows import Row
 from analysis.record.schema import Trial
 from tune.search import pruner as halving
 from tune.search.space import AlgorithmSpec
@@ -27,7 +28,10 @@ def curve(values, status="finished"):
         hparams={},
         status=status,
         steps=[100 * i for i in range(len(values))],
-        accuracy={"out": {"a": list(values)}},
+        selection="training-domain",
+        metric="accuracy",
+        tie_tolerance=0,
+        scores={"accuracy": {"out": {"a": list(values)}}},
     )
 
 
@@ -52,7 +56,10 @@ def test_trials_stop_where_optunas_pruner_stops_them(seed):
     study = optuna.create_study(direction="maximize", pruner=pruner)
     for _ in range(30):
         values = sorted(round(rng.random(), 1) for _ in range(10))  # Rounded, for ties.
-        theirs, needed = study.ask(), halving.thresholds(0, earlier, 801, 100)
+        theirs, needed = (
+            study.ask(),
+            halving.thresholds(0, earlier, halving.schedule(801, 100), 100),
+        )
         for seen in range(1, 9):
             ours = curve(values[:seen])
             theirs.report(values[seen - 1], ours.steps[-1])
@@ -67,7 +74,7 @@ def test_trials_stop_where_optunas_pruner_stops_them(seed):
 
 def test_a_trial_that_cannot_win_sets_no_bar():
     earlier = [curve([0.1, 0.5, 0.4, 0.3]), curve([0.9] * 5, "diverged"), curve([], "failed")]
-    assert halving.thresholds(0, earlier, 801, 100) == {100: 0.5, 200: 0.5}
+    assert halving.thresholds(0, earlier, halving.schedule(801, 100), 100) == {100: 0.5, 200: 0.5}
 
 
 @pytest.mark.parametrize(
@@ -90,8 +97,13 @@ def test_no_trial_is_judged_before_its_penalty_has_set_in(hparams, expected):
         )
         for name, value in hparams.items()
     )
-    onset = halving.penalty_onset(AlgorithmSpec("mine", "mine", None, declared, {}), hparams)
-    assert list(halving.thresholds(onset, [curve([0.9] * 9)], 801, 100)) == expected
+    onset = halving.penalty_onset(
+        AlgorithmSpec(Row(name="mine", algorithm="mine"), None, declared, {}), hparams
+    )
+    assert (
+        list(halving.thresholds(onset, [curve([0.9] * 9)], halving.schedule(801, 100), 100))
+        == expected
+    )
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +118,7 @@ def test_a_stopped_trial_is_the_start_of_the_whole_one(stopped, small, run_here,
     ends = set()
     for short, whole in zip(*(read_record(f).planned() for f in (stopped, tmp_path)), strict=True):
         seen = len(short.steps)
-        assert short.accuracy["out"]["a"] == whole.accuracy["out"]["a"][:seen]
+        assert short.scores["accuracy"]["out"]["a"] == whole.scores["accuracy"]["out"]["a"][:seen]
         assert (short.status == "stopped_early") == (seen < len(whole.steps))
         ends.add((short.row, short.steps[-1]))
     assert {("erm", 3), ("erm", 27), ("casn-irm", 15)} <= ends
@@ -137,19 +149,15 @@ def test_held_out_labels_stop_no_trial(stopped, small, run_here, blobs, tmp_path
     run_here(spec, tmp_path / "out")
     true, scrambled = (list(read_record(f).planned()) for f in (stopped, tmp_path / "out"))
     assert [trial.steps for trial in scrambled] == [trial.steps for trial in true]
-    assert [trial.accuracy["in"] for trial in scrambled] != [trial.accuracy["in"] for trial in true]
+    assert [trial.scores["accuracy"]["in"] for trial in scrambled] != [
+        trial.scores["accuracy"]["in"] for trial in true
+    ]
 
 
 @pytest.mark.parametrize("change", [{"search__early_stopping": False}, {"search__parallel": 2}])
 def test_what_would_stop_other_trials_is_refused(stopped, small, run_here, change):
     with pytest.raises(casn.InputError, match=f"{next(iter(change)).replace('__', '.')} was"):
         run_here(small(**STOPPING, space__irm_anneal=4, **change), stopped)
-
-
-def test_another_schedule_is_refused(stopped, small, run_here, monkeypatch):
-    monkeypatch.setattr(halving, "REDUCTION", 7)
-    with pytest.raises(casn.InputError, match="early stopping's schedule was"):
-        run_here(small(**STOPPING, space__irm_anneal=4), stopped)
 
 
 def test_a_grid_that_stops_early_cannot_grow(small, run_here, tmp_path):

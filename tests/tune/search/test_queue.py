@@ -57,7 +57,10 @@ def test_leave_one_out_shares_its_runs_and_keeps_the_winners_step(
         others = [name for name in "abcd" if name != domain]
         score, index, earliness = max(
             (
-                sum(trials["".join(sorted(v + domain)), i]["accuracy"]["in"][v][e] for v in others),
+                sum(
+                    trials["".join(sorted(v + domain)), i]["scores"]["accuracy"]["in"][v][e]
+                    for v in others
+                ),
                 i,
                 -e,
             )
@@ -150,7 +153,8 @@ def test_the_oracle_keeps_the_last_step_and_says_that_it_used_test_data(four, ru
     run_here(spec, tmp_path)
     trials = stored(tmp_path)
     score, index = max(
-        (fmean(trials["ab", i]["accuracy"]["out"][d][-1] for d in "ab"), i) for i in range(4)
+        (fmean(trials["ab", i]["scores"]["accuracy"]["out"][d][-1] for d in "ab"), i)
+        for i in range(4)
     )
     best = casn.best_config(tmp_path)
     assert (best.trial, best.step, best.val_accuracy) == (index, 10, pytest.approx(score))
@@ -184,7 +188,7 @@ def test_a_search_that_the_oracle_steered_passes_for_no_other_rule(four, run_her
     run_here(four(selection="oracle", **settings), tmp_path)
     assert "steered TPE" in cli("report", tmp_path, "--selection", "training-domain").err
     with pytest.raises(casn.InputError, match="was oracle and is now training-domain"):
-        run_here(four(**settings), tmp_path)
+        run_here(four(selection="training-domain", **settings), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,9 @@ def test_without_a_space_it_repeats_its_algorithm_exactly(small, run_here, tmp_p
     twin = {"name": "twin", "algorithm": "erm"}
     spec = small(algorithms=["erm", twin], search=search, space={"lr": [1e-4, 1e-3, 0.1]})
     ran = sorted(run_here(spec, tmp_path), key=lambda trial: trial.index)
-    ours, theirs = ([(t.hparams, t.accuracy) for t in ran if t.row == r] for r in ("twin", "erm"))
+    ours, theirs = (
+        [(t.hparams, t.scores["accuracy"]) for t in ran if t.row == r] for r in ("twin", "erm")
+    )
     assert len(ours) == search.get("trials", 3)
     assert ours == theirs
     assert len(read_record(tmp_path).everything()) == len(ran)  # Each has a key of its own.
@@ -97,7 +99,6 @@ def test_a_bad_entry_is_named(small, entry, message):
 def test_its_winner_loads_and_trains_again(small, run_here, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_here(small(algorithms=["casn-irm", "casn-base", WIDE], search__trials=1), "run")
-    assert json.loads((tmp_path / "run/sweep.json").read_text())["format"] == 2
     assert "wide-delta is casn-base with its own search for delta" in cli("report", "run").out
     best = casn.best_config("run", algorithm="wide-delta")
     assert best.hparams["delta"] == 3

@@ -1,11 +1,11 @@
 import statistics
 
+from analysis.record.rules import TrainingDomain
 from analysis.record.schema import Trial
-from analysis.selection.rules import Rule
 from tune.search.samplers import grid_configs, random_config, tpe_config
 from tune.search.space import resolve_rows
 
-RULE = Rule("training-domain")
+RULE = TrainingDomain()
 
 
 def scored(index, hparams, score):
@@ -18,7 +18,10 @@ def scored(index, hparams, score):
         index=index,
         hparams=hparams,
         steps=[0],
-        accuracy={"out": {"a": [score]}, "in": {"c": [1 - score]}},
+        selection="training-domain",
+        metric="accuracy",
+        tie_tolerance=0,
+        scores={"accuracy": {"out": {"a": [score]}, "in": {"c": [1 - score]}}},
     )
 
 

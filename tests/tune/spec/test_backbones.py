@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 import casn
 from analysis.record.reader import read_record
-from analysis.record.rows import backbone_label, row_of
+from analysis.record.rows import backbone_label
 from casn.errors import InputError
 from cluster.bundle import SPEC_FILE, make_bundle
 from tune.spec.backbones import load_networks
@@ -58,7 +58,7 @@ def spec_with(tmp_path, monkeypatch, small):
 
 
 def curves(trials, label=""):
-    found = {(t.row + label, t.index): (t.hparams, t.accuracy, t.metrics) for t in trials}
+    found = {(t.row + label, t.index): (t.hparams, t.scores["accuracy"], t.metrics) for t in trials}
     assert {trial.status for trial in trials} == {"finished"}
     return found
 
@@ -73,9 +73,9 @@ def test_each_row_equals_its_own_sweep(spec_with, run_here, frozen):
     assert joint["erm@narrow", 1] != joint["erm@wide", 1]
 
     manifest = read_record("joint").manifest
-    algorithm, backbone = row_of(manifest, "far@wide")
-    assert (manifest.format, algorithm) == (2, "casn-base")
-    assert backbone == read_record("two").manifest.backbone
+    algorithm, backbone = (row := manifest.rows["far@wide"]).algorithm, row.backbone
+    assert algorithm == "casn-base"
+    assert backbone == read_record("two").rows["erm"].backbone
     (setup, *_) = casn.load_results("joint").table().attrs["setup"]
     assert f"Backbones: {Path.cwd()}/nets.py:narrow and {Path.cwd()}/nets.py:Wide, " in setup
 
@@ -100,7 +100,7 @@ def test_text_encoders_are_compared_too(small, run_here, tmp_path, monkeypatch):
 
     joint = curves(run(["hf:./short", "hf:./long"], "joint"))
     assert joint.items() >= curves(run("hf:./long", "alone"), "@long").items()
-    assert read_record("joint").manifest.data["notes"] == [
+    assert read_record("joint").manifest.data.notes == [
         "18 of 30 texts cut short at the backbone's limit of 4 tokens (short)"
     ]
     assert casn.load_model(casn.best_config("joint", algorithm="erm@long").checkpoint).classes
@@ -117,8 +117,7 @@ def test_a_further_backbone_runs_only_its_own_trials(spec_with, run_here, cli):
     ours, theirs = (casn.load_results(one).trials for one in ("run", "fresh"))
     assert ours.drop(columns=["key", "seconds"]).equals(theirs.drop(columns=["key", "seconds"]))
 
-    with pytest.raises(InputError, match="was a list, which it must stay even with one name"):
-        run_here(spec_with(BOTH[0]), "run")
+    assert run_here(spec_with(BOTH[0]), "run") == []
     assert run_here(spec_with(BOTH[1:], search__trials=3), "run") == []
     assert (
         "Left out: 3 trials of an earlier spec, for the row erm@narrow" in cli("report", "run").out
@@ -129,7 +128,7 @@ def test_a_changed_backbone_is_not_mixed_in(spec_with, run_here):
     Path("other.py").write_text(NETS.replace("3, 12", "3, 13"))
     run_here(spec_with(BOTH), "run")
     changed = spec_with([BOTH[0], "other:Wide"])
-    with pytest.raises(InputError, match=r"differs from .*nets.py:Wide in its weights.*erm@wide"):
+    with pytest.raises(InputError, match=r"weights.*--redo erm@wide"):
         run_here(changed, "run")
     assert [trial.row for trial in run_here(changed, "run", redo="erm@wide")] == ["erm@wide"] * 2
     assert len(run_here(changed, "run", redo="erm")) == 4
@@ -172,7 +171,7 @@ def test_a_job_gets_every_backbones_module(spec_with):
         (job / path).write_bytes(content)
     Path("other.py").unlink()
     arrived = load_networks(casn.load_spec(job / SPEC_FILE))
-    assert arrived["wide"].identity["name"] == f"{job.absolute()}/other.py:Wide"
+    assert arrived[name := f"{job.absolute()}/other.py:Wide"].identity["name"] == name
 
 
 @pytest.mark.parametrize(

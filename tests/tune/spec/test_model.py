@@ -1,6 +1,5 @@
 """Backbones from the spec to a sweep, and from its checkpoint to labels."""
 
-import json
 import subprocess
 import sys
 
@@ -172,12 +171,8 @@ def test_what_began_with_wrong_pixels_and_pooling_keeps_them(
     assert_close(model(pixels), load_checkpoint(checkpoint)[0].predict(wrong.of_pixels(pixels)))
     assert "got the wrong pixels and pooling, and is used as it was trained" in caplog.text
 
-    assert len(run_here(casn.load_spec(spec, {"seeds": [0, 1]}), "old")) == 1
-    assert json.loads((tmp_path / "old/sweep.json").read_text())["backbone"] == released
-    assert "got the wrong pixels and pooling, and goes on so" in caplog.text
-
-    for begun in (None, released | {"weights": "of another backbone"}):
-        assert load_network(spec, begun).identity.keys() - released.keys() == {"pixels", "pooling"}
+    with pytest.raises(casn.InputError, match=r"pixels.*--redo erm"):
+        run_here(casn.load_spec(spec, {"seeds": [0, 1]}), tmp_path / "old")
 
 
 @pytest.mark.parametrize(

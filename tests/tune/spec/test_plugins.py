@@ -73,7 +73,7 @@ def test_changed_source_is_refused_until_the_row_is_redone(project, run_here, tm
     (tmp_path / file).write_text(
         source.replace("risks.mean()", "risks.sum()").replace("var", "std")
     )
-    with pytest.raises(casn.InputError, match=r"its code was version .* --redo vrex"):
+    with pytest.raises(casn.InputError, match=r"version was .* --redo vrex"):
         run_here(spec, out)
     second = run_here(spec, out, redo="VREx")
     assert second[0].key != first[0].key

@@ -113,7 +113,7 @@ CHANGES = {
     "keep": "all",
 }
 """By key its new value, or a spec to start from and the new value or values."""
-PLACES = {"data.mnist", "tracking.uri", "resources.cpus", "resources.gpus"}
+PLACES = {"train_on", "data.mnist", "tracking.uri", "resources.cpus", "resources.gpus"}
 """They say where things are. The content of MNIST is compared like any other."""
 
 

@@ -56,7 +56,7 @@ def test_an_extended_sweep_equals_a_fresh_one(
     run_here(small(**first | more), tmp_path / "fresh")
     assert outcomes(tmp_path / "extended") == outcomes(tmp_path / "fresh")
     kept = [
-        {p.name for p in (tmp_path / n / "checkpoints").iterdir()} for n in ("extended", "fresh")
+        {p.read_bytes() for p in tmp_path.glob(f"{n}/checkpoints/*")} for n in ("extended", "fresh")
     ]
     assert kept[0] == kept[1]
 
@@ -78,7 +78,7 @@ def test_a_narrower_spec_loses_nothing(small, run_here, tmp_path):
         ({}, {"train__eval_every": 2}, "train.eval_every was 5 and is now 2"),
         ({}, {"search__method": "tpe"}, "search.method was random and is now tpe"),
         ({"search__method": "tpe"}, {"search__parallel": 2}, "search.parallel was 1"),
-        ({}, {"train_domains": ["a", "b"]}, "train_domains was all"),
+        ({}, {"train_domains": ["a", "b"]}, "train_domains was"),
         ({}, {"space__delta": [1, 2]}, r"space.delta was \[0.3, .*--redo casn-irm"),
         (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [1, 2]}}, "space.delta was"),
     ],
@@ -98,14 +98,14 @@ def test_data_may_move_but_not_change(small, run_here, blobs, table_file, tmp_pa
     moved = shutil.copy(table_file, tmp_path)
     assert run_here(small(dataset=moved), tmp_path / "out") == []
     np.savez(moved, **blobs(seed=1))
-    with pytest.raises(casn.InputError, match="dataset's content differs"):
+    with pytest.raises(casn.InputError, match="dataset's content"):
         run_here(small(dataset=moved), tmp_path / "out")
 
 
 def test_redo_sets_one_row_aside(small, run_here, tmp_path, monkeypatch):
     old = {trial.key for trial in run_here(small(), tmp_path) if trial.row == "erm"}
     monkeypatch.setattr(ERM, "version", 2)
-    with pytest.raises(casn.InputError, match="its code was version 1 and is now version 2"):
+    with pytest.raises(casn.InputError, match=r"version was 1 and is now 2.*--redo erm"):
         run_here(small(), tmp_path)
     again = run_here(small(), tmp_path, redo="erm")
     assert [trial.row for trial in again] == ["erm", "erm"]
@@ -183,11 +183,15 @@ def test_domains_held_out_together_share_a_column(small, run_here, tmp_path):
         small(algorithms="erm", test_domains=[["c", "a"]], search__trials=1), tmp_path
     )
     assert trial.train_domains == ("b",)
-    step = np.argmax(trial.accuracy["out"]["b"])
-    expected = 50 * (trial.accuracy["in"]["a"][step] + trial.accuracy["in"]["c"][step])
+    step = np.argmax(trial.scores["accuracy"]["out"]["b"])
+    expected = 50 * (
+        trial.scores["accuracy"]["in"]["a"][step] + trial.scores["accuracy"]["in"]["c"][step]
+    )
     line = casn.load_results(tmp_path).table().loc["erm"]
     assert line["a+c"] == pytest.approx(expected)
-    assert line["worst"] == 100 * min(trial.accuracy["in"][d][step] for d in "ac") < expected
+    assert (
+        line["worst"] == 100 * min(trial.scores["accuracy"]["in"][d][step] for d in "ac") < expected
+    )
 
 
 def test_a_second_driver_is_refused(small, tmp_path):

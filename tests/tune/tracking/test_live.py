@@ -167,7 +167,7 @@ def test_a_failure_keeps_its_curves_and_its_retry_the_run(trial, tmp_path, mlflo
     path = trial_path(tmp_path, trial.key)
     whole, manifest = path.read_text(), read_record(tmp_path).manifest
     MlflowSync(tmp_path, manifest, None).runs.put_live(attempt(trial, 1))
-    empty = {"steps": [], "times": [], "accuracy": {}, "scores": {}, "metrics": {}}
+    empty = {"steps": [], "times": [], "scores": {}, "metrics": {}}
     failed = replace(trial, status="failed", error="no room", started=1.0, **empty)
     path.write_text(json.dumps(vars(failed)))
     runs = sync(read_record(tmp_path), None).runs

@@ -16,13 +16,12 @@ from mlflow.entities import Metric, ViewType
 
 import casn
 from analysis.record.links import read_links
-from analysis.record.metrics import METRICS
 from analysis.record.mlflow_uris import sqlite_uri
 from analysis.record.reader import read_record, trial_path
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
-from analysis.selection.rules import Rule
 from casn.algorithms.erm import ERM
+from casn.metrics import METRICS
 from tune.events import TrialResult
 from tune.tracking import callback
 from tune.tracking.callback import MlflowCallback, warming_up
@@ -222,7 +221,7 @@ def test_links_and_winners_follow_a_running_sweep(
             live.on_trial_end(TrialResult(trial))
             wait_until(lambda: not live.backlog)
             runs = {run.data.tags["casn.trial"]: run for run in mlflow_runs(tmp_path)[1]}
-            winners = (Rule.of(record).select(cell.values()) for cell in record.cells.values())
+            winners = (record.rule.select(cell.values()) for cell in record.cells.values())
             tagged = {key for key, run in runs.items() if "casn.selected" in run.data.tags}
             assert (len(runs), tagged) == (count, {one.trial.key for one in winners if one})
         ids = {key: run.info.run_id for key, run in runs.items()}
@@ -314,7 +313,7 @@ def test_a_score_that_is_undefined_is_left_out():
     trial = Trial(
         key="k", row="erm", train_domains=["a"], test_domains=["b"], seed=0, index=0, hparams={},
         metric="auroc", steps=[0, 5], times=[1.0, 2.0], scores={"auroc": scores},
-        accuracy={"out": {"a": [0.5, 0.6]}, "in": {"b": [1.0, 1.0]}},
+        selection="training-domain", tie_tolerance=0,
     )  # fmt: skip
     assert [one for one in curves(trial) if "auroc" in one.name] == [("val/auroc", 0.7, 2000, 5)]
 

@@ -1,12 +1,10 @@
 """Which scores count as equal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 K = TypeVar("K")
-TIE_TOLERANCE = 1e-12
-"""Equal means can differ in their last bits, as 0.775 and 0.7749999999999999 do."""
 
 
 def with_ties(scores: Mapping[K, float], tolerance: float) -> dict[K, float]:
@@ -19,7 +17,7 @@ def with_ties(scores: Mapping[K, float], tolerance: float) -> dict[K, float]:
     return tied
 
 
-def leaders(scores: Mapping[K, float], tolerance: float) -> list[K]:
-    """All that tie for the highest score, in their order."""
-    top = max(scores.values(), default=0.0)
-    return [key for key, score in scores.items() if score >= top - tolerance]
+def leaders(scores: Sequence[float], tolerance: float) -> list[int]:
+    """The places of all that tie for the highest score."""
+    top = max(scores)
+    return [place for place, score in enumerate(scores) if score >= top - tolerance]

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from casn.training.metrics import score, score_majority
+from casn.metrics import score, score_majority
 
 
 def cases():
@@ -33,6 +33,7 @@ def by_scikit_learn(logits, labels, positive):
             "f1": metrics.f1_score(
                 labels, answers, labels=[1] if positive else present, average="macro"
             ),
+            "log_loss": metrics.log_loss(labels, chances, labels=range(logits.shape[1])),
             "auroc": np.mean(areas) if areas else None,
             "worst_group": min(metrics.recall_score(labels, answers, labels=present, average=None)),
         }
@@ -56,6 +57,7 @@ def test_the_worst_group_is_the_lowest_pair_of_class_and_subgroup():
 
 def test_an_answer_that_is_no_number_is_wrong_by_every_metric():
     found = score(np.full((4, 2), np.nan), np.array([0, 0, 1, 1]), None, True)
+    assert found.pop("log_loss") > 30
     assert set(found.values()) == {0}
 
 
@@ -63,4 +65,5 @@ def test_an_answer_that_is_no_number_is_wrong_by_every_metric():
 def test_the_majority_of_nine_to_one(positive, f1):
     assert score_majority(np.array([0] * 9 + [1]), None, positive) == pytest.approx(
         {"accuracy": 0.9, "balanced_accuracy": 0.5, "f1": f1, "auroc": 0.5, "worst_group": 0}
+        | {"log_loss": -0.9 * np.log(0.9) - 0.1 * np.log(0.1)}
     )
