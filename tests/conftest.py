@@ -1,9 +1,12 @@
+import itertools
+import json
 import logging
 import os
 import random
 import shutil
 import socket
 import sys
+import tarfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -99,6 +102,30 @@ def cli(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def output_of(cli):
+    """Runs a command that must succeed, and gives what it printed."""
+
+    def run(*words):
+        result = cli(*words)
+        assert result.status == 0, result.err
+        return result.out
+
+    return run
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Unpacks all that a release left behind, `format-1` or `format-2`, and gives the folder."""
+
+    def unpack(release):
+        with tarfile.open(Path(__file__).parent / f"compatibility/{release}.tar.xz") as archive:
+            archive.extractall(tmp_path / release, filter="data")
+        return tmp_path / release
+
+    return unpack
+
+
 @pytest.fixture(scope="session")
 def table_file(blobs, tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "blobs.npz"
@@ -185,3 +212,38 @@ def free_port():
             return server.getsockname()[1]
 
     return find
+
+
+@pytest.fixture(scope="session")
+def mlflow_runs():
+    """Gives a client and the trials' runs, from a sweep folder or a server."""
+    from mlflow import MlflowClient
+    from mlflow.entities import ViewType
+
+    from analysis.record.mlflow_uris import sqlite_uri
+
+    timeouts = itertools.count(60)
+
+    def read(where, name="small", view=ViewType.ALL):
+        if not isinstance(where, str):
+            # MLflow keeps its connection for each URI, even to a file that was since replaced.
+            where = f"{sqlite_uri(where / 'mlflow.db')}?timeout={next(timeouts)}"
+        client = MlflowClient(where)
+        experiment = client.get_experiment_by_name(name).experiment_id
+        runs = client.search_runs([experiment], run_view_type=view)
+        return client, [run for run in runs if "casn.trial" in run.data.tags]
+
+    return read
+
+
+@pytest.fixture
+def brief_report(monkeypatch):
+    """The real report takes seconds. This one lists the runs that it would link to."""
+    written = []
+
+    def listing(records):
+        written.append(records[0].links and records[0].links.runs)
+        return json.dumps(written[-1])
+
+    monkeypatch.setattr("analysis.report.page.html_report", listing)
+    return written

@@ -5,8 +5,9 @@ Run it with the release installed, never with the code under test:
     RELEASE/.venv/bin/python make_fixtures.py /srv/sweeps format-2.tar.xz
 
 The first folder is where the sweeps run. Its path and the host's name end up in the stored
-files, so choose neutral ones. `format-2.tar.xz` was made by commit 4239641. Never make it again:
-a later release gets an archive of its own.
+files, so choose neutral ones. `format-2.tar.xz` was made by commit 4239641, and `format-1.tar.xz`
+by release 0.1.0 with an earlier form of this script. Never make them again: a later release gets an
+archive of its own.
 """
 
 import io

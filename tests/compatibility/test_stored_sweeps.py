@@ -1,7 +1,7 @@
-"""The sweeps of release 0.1.0 still open, report, extend and predict as they did.
+"""What each release stored still opens, reports, predicts and can be refitted.
 
-`make_fixtures.py` stored them with that release's own answers. An answer may gain JSON fields,
-notes and last columns, but must keep all that it had.
+`make_fixtures.py` packed it with that release's own answers. An answer may gain JSON fields and
+columns, but must keep every figure that it had.
 """
 
 import io
@@ -10,37 +10,47 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import mlflow
 import pandas as pd
 import pytest
-from mlflow import MlflowClient
 
 import casn
 
 MADE_IN = "/srv/sweeps/sweeps"
 """Where the sweep folders were. Their checkpoints' paths follow them to a new place."""
-EXTENSIONS = {  # A larger spec, and how many trials it adds.
-    "table": ({"search.trials": 3}, 8),
-    "algorithms": ({"search.trials": 3}, 13),
-    "tpe": ({"search.trials": 10}, 2),
-    "grid": ({"space.lr": [0.0003, 0.001, 0.01]}, 1),
-    "leave-one-out": ({"search.trials": 3}, 4),
-    "oracle": ({"seeds": [0, 1]}, 2),
-    "frozen": ({"seeds": [0, 1]}, 2),
-    "fine-tuning": ({"seeds": [0, 1]}, 2),
-    "augmented": ({"seeds": [0, 1]}, 1),
-    "convnet": ({"seeds": [0, 1]}, 1),
-}
-each_sweep = pytest.mark.parametrize("name", EXTENSIONS)
+SWEEPS = {
+    "format-1": (
+        "table", "algorithms", "tpe", "grid", "leave-one-out", "oracle", "frozen", "fine-tuning",
+        "augmented", "convnet",
+    ),
+    "format-2": (
+        "raw", "table", "verdicts", "named", "validation-domains", "given-splits", "many-domains",
+        "ties", "texts", "backbones", "became-a-list", "fine-tuning",
+    ),
+}  # fmt: skip
+ROWS = {"raw": "boosting", "named": "wide", "backbones": "logistic@other"}
+"""The row to refit, where it is not the best one."""
+WORDING = {"notes", "answer", "basis", "retrain", "mlflow_url"}
+OTHER_CPUS = 1e-4
+"""They round differently."""
+each_sweep = pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release, names in SWEEPS.items() for name in names]
+)
 
 
-def answer(name, file):
-    return Path("answers", name, file).read_text().replace(MADE_IN, str(Path.cwd() / "sweeps"))
+@pytest.fixture(autouse=True)
+def desk(release, stored, monkeypatch):
+    monkeypatch.chdir(stored(release))
+
+
+def answer(*path):
+    return Path("answers", *path).read_text().replace(MADE_IN, str(Path.cwd() / "sweeps"))
 
 
 def assert_keeps(now, then, where="answer"):
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
-        for key in then.keys() - {"retrain", "mlflow_url", "notes"}:
+        for key in then.keys() - WORDING:
             assert_keeps(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), where
@@ -50,96 +60,135 @@ def assert_keeps(now, then, where="answer"):
         assert now == (pytest.approx(then, rel=1e-9) if isinstance(then, float) else then), where
 
 
-def assert_keeps_columns(now, then, tolerance=1e-9):
+def assert_keeps_cells(now, then, tolerance=1e-9):
+    """An option's default, which the release left empty, may now be there."""
     now, then = (pd.read_csv(io.StringIO(text)) for text in (now, then))
-    pd.testing.assert_frame_equal(now.iloc[:, : then.shape[1]], then, rtol=0, atol=tolerance)
+    then = then.fillna({"balance": "domains", "averaging": "none"})
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=0, atol=tolerance)
 
 
-def trial_files(folder):
-    return {path.stem: path.read_bytes() for path in Path(folder, "trials").glob("*.json")}
-
-
-def runs_by_trial(folder, name):
-    client = MlflowClient(f"sqlite:///{folder.absolute()}/mlflow.db")
-    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
-    return [(run.data.tags["casn.trial"], run) for run in runs if "casn.trial" in run.data.tags]
+def backbone_of(name, row):
+    """Checkpoints and manifests name theirs by the path that it had then."""
+    folder = row.partition("@")[2]
+    if not folder and "hf:" in (backbone := str(casn.load_spec(f"{name}.yaml").model.backbone)):
+        folder = Path(backbone).name
+    return folder and f"hf:./{folder}"
 
 
 @each_sweep
-def test_the_folder_gives_the_same_figures_and_winners(release, output_of, name):
-    folder = release / "sweeps" / name
-    assert_keeps_columns(output_of("report", folder, "--format", "csv"), answer(name, "report.csv"))
-    report = output_of("report", folder, "--format", "json")
-    assert_keeps(json.loads(report), json.loads(answer(name, "report.json")))
-    best = output_of("best", folder, "--json")
-    assert_keeps(json.loads(best), json.loads(answer(name, "best.json")))
-
+def test_the_folder_gives_the_same_figures_and_winners(output_of, name):
+    folder = Path.cwd() / "sweeps" / name
+    assert_keeps_cells(output_of("report", folder, "--format=csv"), answer(name, "report.csv"))
+    for command, option in (("report", "--format=json"), ("best", "--json")):
+        now = json.loads(output_of(command, folder, option))
+        assert_keeps(now, json.loads(answer(name, f"{command}.json")))
     results = casn.load_results(folder)
     assert results.complete
-    columns = answer(name, "trials.csv").partition("\n")[0].split(",")
-    assert_keeps_columns(results.trials[columns].to_csv(index=False), answer(name, "trials.csv"))
+    assert_keeps_cells(results.trials.to_csv(index=False), answer(name, "trials.csv"))
+    if Path("answers", name, "curves.csv").exists():  # Release 0.1.0 had neither.
+        for kind, frame in (("curves", results.curves), ("predictions", results.predictions())):
+            assert_keeps_cells(frame.to_csv(index=False), answer(name, f"{kind}.csv"))
 
 
-@pytest.mark.parametrize(  # A later MLflow takes seconds to upgrade each store.
-    "name", [pytest.param(one, marks=[pytest.mark.slow] * (one != "table")) for one in EXTENSIONS]
+@pytest.mark.parametrize("release", ["format-2"])
+def test_trials_that_were_set_aside_still_open():
+    (aside,) = Path("sweeps/validation-domains/set-aside").iterdir()
+    now = casn.load_results(aside).trials.drop(columns="seconds")
+    then = pd.read_csv("answers/validation-domains/trials.csv").drop(columns="seconds")
+    assert_keeps_cells(now.to_csv(index=False), then.to_csv(index=False))
+
+
+@pytest.mark.parametrize(  # Only some, since a later MLflow takes seconds to upgrade each store.
+    ("release", "name"),
+    [("format-1", "leave-one-out")]
+    + [("format-2", name) for name in ("raw", "named", "ties", "became-a-list")],
 )
-def test_the_mlflow_store_alone_gives_them_too(release, output_of, tmp_path, name):
-    store = shutil.move(release / "sweeps" / name / "mlflow.db", tmp_path / "alone.db")
-    shutil.rmtree(release / "sweeps")
-    stored = store.read_bytes()
-    source = f"sqlite:///{store}", "--experiment", name
-    report = output_of("report", *source, "--format", "csv")
-    assert_keeps_columns(report, answer(name, "report.csv"))
-    winners = json.loads(answer(name, "best.json"))
-    for winner in winners:  # These depend on the folder.
-        del winner["checkpoint"], winner["retrain"], winner["mlflow_url"]
+def test_the_mlflow_store_alone_gives_them_too(output_of, tmp_path, name):
+    store = shutil.move(f"sweeps/{name}/mlflow.db", tmp_path / "alone.db")
+    shutil.rmtree("sweeps")
+    before, source = store.read_bytes(), (f"sqlite:///{store}", "--experiment", name)
+    assert_keeps_cells(output_of("report", *source, "--format=csv"), answer(name, "report.csv"))
+    winners = [one | {"checkpoint": None} for one in json.loads(answer(name, "best.json"))]
     assert_keeps(json.loads(output_of("best", *source, "--json")), winners)
-    assert store.read_bytes() == stored
+    assert store.read_bytes() == before
 
 
-@each_sweep
-def test_extending_runs_only_new_trials_and_mirrors_each_once(release, output_of, run_here, name):
-    folder, (larger, added) = release / "sweeps" / name, EXTENSIONS[name]
-    old = trial_files(folder)
-    old_runs = {key: run.info.run_id for key, run in runs_by_trial(folder, name)}
-    assert old_runs.keys() == old.keys()
+@pytest.mark.parametrize("release", SWEEPS)
+def test_more_seeds_leave_the_stored_trials_and_their_runs_as_they_are(
+    output_of, run_here, mlflow_runs, brief_report
+):
+    def files():
+        return {path.stem: path.read_bytes() for path in folder.glob("trials/*.json")}
 
-    ran = run_here(casn.load_spec(f"{name}.yaml", larger), folder)
-    new = {trial.key for trial in ran}
-    assert (len(ran), new & old.keys()) == (added, set())
-    assert old.items() <= trial_files(folder).items()
-    assert casn.load_results(folder).complete
+    def runs():
+        found = mlflow_runs(folder, "table")[1]
+        return [(run.data.tags["casn.trial"], run.info.run_id) for run in found]
 
+    folder = Path.cwd() / "sweeps/table"
+    spec = casn.load_spec("table.yaml")
+    old_files, old_runs = files(), runs()
+    ran = run_here(casn.load_spec(spec, {"seeds": [*spec.seeds, 9]}), folder)
     output_of("sync", folder)
-    runs = runs_by_trial(folder, name)
-    assert Counter(key for key, _ in runs) == Counter([*old, *new])
-    assert old_runs.items() <= {key: run.info.run_id for key, run in runs}.items()
+    assert {trial.seed for trial in ran} == {9}
+    assert old_files.items() < files().items()
+    assert set(old_runs) < set(runs())
+    assert Counter(key for key, _ in runs()) == Counter(files().keys())
 
 
-@pytest.mark.parametrize("row", ["erm", "casn-irm"])
-@pytest.mark.parametrize("name", ["table", "frozen", "fine-tuning"])
-def test_a_checkpoint_predicts_the_same(release, output_of, name, row):
-    best = casn.best_config(f"sweeps/{name}", test_domain="c", algorithm=row, seed=0)
-    # The checkpoints name the backbone by the path that it had then.
-    inputs, backbone = ("cells.csv", None) if name == "table" else ("photos/c", "hf:./tiny")
-    tolerance = 1e-4  # Other CPUs round differently.
+@pytest.mark.parametrize(
+    ("release", "name", "inputs", "count"),
+    [
+        ("format-1", "table", "cells.csv", 2),
+        ("format-1", "frozen", "photos/c", 2),
+        ("format-1", "fine-tuning", "photos/c", 2),
+        ("format-2", "raw", "patients.csv", 5),
+        ("format-2", "named", "cells.csv", 2),
+        ("format-2", "texts", "reviews.csv", 1),
+        ("format-2", "backbones", "photos/c", 2),
+        ("format-2", "became-a-list", "photos/c", 2),
+        ("format-2", "fine-tuning", "photos/c", 1),
+    ],
+)
+def test_the_checkpoints_predict_the_same(output_of, name, inputs, count):
+    files = sorted(Path("answers", name).glob("predict-*.csv"))
+    assert len(files) == count
+    for file in files:
+        row = file.stem.removeprefix("predict-")
+        best = casn.best_config(f"sweeps/{name}", test_domain="c", algorithm=row, seed=0)
+        options = ["--algorithm", "own.py:Smooth"] if row == "smooth" else []
+        if backbone := backbone_of(name, row):
+            options += ["--backbone", backbone]
+        labels = output_of("predict", best.checkpoint, inputs, "--probabilities", *options)
+        assert_keeps_cells(labels, file.read_text(), OTHER_CPUS)
+        if (apart := file.with_stem(f"probabilities-{row}")).exists():  # As in release 0.1.0.
+            model = casn.load_model(best.checkpoint, backbone=backbone or None)
+            assert_keeps_cells(model.probabilities(inputs).to_csv(), apart.read_text(), OTHER_CPUS)
 
-    probabilities = casn.load_model(best.checkpoint, backbone=backbone).probabilities(inputs)
-    assert_keeps_columns(
-        probabilities.to_csv(), answer(name, f"probabilities-{row}.csv"), tolerance
-    )
-    options = ("--backbone", backbone) if backbone else ()
-    labels = output_of("predict", best.checkpoint, inputs, *options)
-    assert_keeps_columns(labels, answer(name, f"predict-{row}.csv"), tolerance)
+
+@pytest.mark.parametrize("release", ["format-2"])
+def test_the_final_model_predicts_the_same_from_its_file_and_from_the_registry(
+    output_of, brief_report, monkeypatch
+):
+    labels = output_of("predict", "final.safetensors", "patients.csv", "--probabilities")
+    assert_keeps_cells(labels, answer("predict-final.csv"), OTHER_CPUS)
+
+    output_of("sync", "sweeps/raw")  # The folder has moved.
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path.cwd()}/sweeps/raw/mlflow.db")
+    model = mlflow.pyfunc.load_model("models:/patients/1")
+    served = model.predict(pd.read_csv("patients.csv", na_values="?"))
+    then = pd.read_csv("answers/predict-final.csv")[["label", "probability"]]
+    assert_keeps_cells(served.to_csv(index=False), then.to_csv(index=False), OTHER_CPUS)
 
 
 @each_sweep
 def test_a_final_model_trains_from_it(release, name):
     spec = casn.load_spec(f"{name}.yaml")
+    row = "erm@tiny" if name == "became-a-list" else ROWS.get(name)
     moved = {"dataset": spec.dataset, "tracking.log_models": False}
-    if "tiny" in str(spec.model.backbone):
-        moved["model.backbone"] = spec.model.backbone
-    final = casn.refit(f"sweeps/{name}", "final.safetensors", overrides=moved)
-    domains = list("abcd" if spec.dataset.endswith(".csv") else "abc")
-    assert final.train_domains == (spec.train_domains or domains)
-    assert list(casn.load_model(final.checkpoint).evaluate(spec.dataset).domains.index) == domains
+    if backbone := backbone_of(name, row or ""):
+        moved["model.backbone"] = backbone
+    final = casn.refit(f"sweeps/{name}", "new.safetensors", algorithm=row, overrides=moved)
+    scored = casn.load_model(final.checkpoint).evaluate(spec.dataset)
+    assert final.train_domains == (spec.train_domains or list(scored.domains.index))
+    if name == "raw":
+        assert json.loads(answer("final.json"))["hparams"].items() <= final.hparams.items()

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -69,25 +68,3 @@ def served(small, run_here, casn_ui, tmp_path_factory):
     ):
         ui.proxy = proxy
         yield ui
-
-
-@pytest.fixture(scope="session")
-def mlflow_runs():
-    """Gives a client and the trials' runs, from a sweep folder or a server."""
-    from mlflow import MlflowClient
-    from mlflow.entities import ViewType
-
-    from analysis.record.mlflow_uris import sqlite_uri
-
-    timeouts = itertools.count(60)
-
-    def read(where, name="small", view=ViewType.ALL):
-        if not isinstance(where, str):
-            # MLflow keeps its connection for each URI, even to a file that was since replaced.
-            where = f"{sqlite_uri(where / 'mlflow.db')}?timeout={next(timeouts)}"
-        client = MlflowClient(where)
-        experiment = client.get_experiment_by_name(name).experiment_id
-        runs = client.search_runs([experiment], run_view_type=view)
-        return client, [run for run in runs if "casn.trial" in run.data.tags]
-
-    return read

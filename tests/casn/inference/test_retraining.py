@@ -123,8 +123,8 @@ def test_a_file_is_never_overwritten(cli, swept):
         assert "mine.yaml exists" in result.err
 
 
-def test_a_folder_of_format_1_gives_a_spec_and_only_as_yaml(cli):
-    folder = Path(__file__).parents[2] / "compatibility" / "format-1" / "folder"
+def test_a_folder_of_format_1_gives_a_spec_and_only_as_yaml(cli, stored):
+    folder = stored("format-1") / "sweeps/table"
     domain = casn.load_results(folder).trials.test_domain[0]
     command = "best", folder, "--test-domain", domain, "--spec"
     assert [cli(*command, name).status for name in (".", "x.safetensors", "old.yaml")] == [2, 2, 0]
@@ -169,8 +169,8 @@ def test_with_groups_given_splits_and_other_sides(cli, small, run_here, patients
     assert again["val_accuracy"] == best.val_accuracy
 
 
-def test_a_sweep_that_augmented_each_image_by_itself_says_so(cli, swept):
-    old = Path(__file__).parents[2] / "compatibility/release-0.1.0/sweeps/fine-tuning"
+def test_a_sweep_that_augmented_each_image_by_itself_says_so(cli, swept, stored):
+    old = stored("format-1") / "sweeps/fine-tuning"
     cli("best", old, "--test-domain", "c", "--spec", "old.yaml")
     cli("best", swept["tuned"].folder, "--spec", "new.yaml")
     assert casn.load_spec("old.yaml").train.augmentation == "per-image"

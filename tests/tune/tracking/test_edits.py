@@ -1,8 +1,6 @@
 """What a user changes in MLflow stays, and all else still follows the sweep."""
 
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
@@ -31,17 +29,15 @@ def experiments(client):
 
 
 @pytest.fixture(params=["new", "stored"])
-def folder(request, small, run_here, tmp_path):
+def folder(request, small, run_here, stored, tmp_path):
     """A finished sweep with its runs, of this release or of 4239641."""
     if request.param == "new":
         run_here(small(name="table", tracking__log_models=False), tmp_path)
         sync_folder(tmp_path, None)
         return tmp_path
-    with tarfile.open(Path(__file__).parents[2] / "compatibility/format-2.tar.xz") as archive:
-        wanted = [one for one in archive if one.name.startswith("./sweeps/table/")]
-        archive.extractall(tmp_path, wanted, filter="data")
-    prepare_store(tmp_path / "sweeps/table/mlflow.db")  # MLflow may be newer by now.
-    return tmp_path / "sweeps/table"
+    folder = stored("format-2") / "sweeps/table"
+    prepare_store(folder / "mlflow.db")  # MLflow may be newer by now.
+    return folder
 
 
 def test_a_sync_keeps_every_edit(folder):
