@@ -13,13 +13,12 @@ from pathlib import Path
 
 from timing import CASN, arguments, hardware, print_table, ratio, run_process, spread, take_turns
 
-FOLDER = Path(__file__).resolve().parents[1] / "tests/compatibility/format-1/folder"
 IMPORTS = "import torch, ray, mlflow"
 
 
 def main() -> None:
     parser = arguments(__doc__, repeats=5)
-    parser.add_argument("folder", type=Path, nargs="?", default=FOLDER)
+    parser.add_argument("folder", type=Path, help="a sweep folder, such as runs/demo")
     options = parser.parse_args()
     commands = {
         "casn status": (*CASN, "status", options.folder),

@@ -28,6 +28,11 @@ class Splitter(ABC):
 
     name: ClassVar[str]
     """The spec's `train_on`."""
+    departure: ClassVar[str | None] = None
+    """How it differs from DomainBed's protocol, for the notes of a table."""
+    nests: ClassVar[bool] = False
+    """Whether holding out one more domain takes just that one out of training, as
+    leave-one-domain-out needs."""
     domains: Sequence[str]
     train_domains: Sequence[str] | None = None
     val_domains: Sequence[str] | None = None
@@ -47,13 +52,19 @@ class Splitter(ABC):
         """Those of the pool that train while `test` is held out."""
 
     def held_out(self, fewest: int) -> list[Domains]:
-        """For `test_domains: all`. The rows need at least `fewest` domains to train on."""
-        others = (name for name in self.domains if name not in (self.val_domains or ()))
-        return [(name,) for name in others if self.pool != (name,)]
+        """For `test_domains: all`: each domain that leaves at least `fewest` to train on."""
+        return [test for test in self._each() if len(self.train(test)) >= fewest]
+
+    def _each(self) -> list[Domains]:
+        return [(name,) for name in self.domains if name not in (self.val_domains or ())]
 
 
 class Others(Splitter):
-    name = "others"
+    name, nests = "others", True
+
+    def held_out(self, fewest: int) -> list[Domains]:
+        """If that leaves too few, the spec's check says for which rows."""
+        return [test for test in self._each() if test != self.pool]
 
     def train(self, test: Domains) -> Domains:
         held_out = set(test)

@@ -63,6 +63,8 @@ class Metric(ABC):
     greater_is_better: ClassVar[bool] = True
     is_share: ClassVar[bool] = True
     """Whether it lies from 0 to 1, and is shown in percent."""
+    gains_from_balance: ClassVar[bool] = False
+    """Whether it counts a rare class as much as a common one, so that training should too."""
 
     @abstractmethod
     def __call__(self, answers: Answers) -> float | None:
@@ -118,6 +120,7 @@ class Accuracy(Metric):
 
 class BalancedAccuracy(Metric):
     name, title = "balanced_accuracy", "balanced accuracy"
+    gains_from_balance = True
     meaning = (
         "The share of right answers within each class, averaged over the classes, so that a rare "
         "class counts as much as a common one."
@@ -129,6 +132,7 @@ class BalancedAccuracy(Metric):
 
 class F1(Metric):
     name, title = "f1", "F1"
+    gains_from_balance = True
     meaning = (
         "Combines how many examples of a class are found with how many answers of that class are "
         "right."
@@ -144,6 +148,7 @@ class F1(Metric):
 
 class AUROC(Metric):
     name, title = "auroc", "AUROC"
+    gains_from_balance = True
     meaning = (
         "The chance that the model ranks an example of a class above one that is not of it. "
         "Guessing scores 50%, and a perfect model 100%."
@@ -155,6 +160,7 @@ class AUROC(Metric):
 
 class WorstGroup(Metric):
     name, title = "worst_group", "worst-group accuracy"
+    gains_from_balance = True
     meaning = (
         "The share of right answers in the class, or subgroup of a class, on which the model does "
         "worst."

@@ -29,7 +29,7 @@ from tune.spec.schema import Spec
 from tune.storage.folder import check_folder, room_kept
 from tune.storage.lock import locked
 from tune.storage.manifest import new_manifest
-from tune.storage.resume import begun_sweep, continue_record, rows_with_results, with_stored_values
+from tune.storage.resume import begun_sweep, continue_record, rows_to_keep, with_stored_values
 from tune.tracking.uris import choose_uri
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
@@ -95,7 +95,7 @@ def prepare(
     if begun := begun_sweep(folder):
         spec = with_stored_values(spec, begun.manifest)
     redo = [redo] if isinstance(redo, str) else list(redo)
-    rows = resolve_rows(spec, rows_with_results(begun, but=redo))
+    rows = resolve_rows(spec, rows_to_keep(begun, spec, redo))
     redone = rows_to_redo(redo, rows)
     address = address or os.environ.get("RAY_ADDRESS")
     from tune.execution.connect import check_reachable  # Ray is imported under PRIVACY.

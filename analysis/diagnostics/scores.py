@@ -11,6 +11,7 @@ from typing import Any
 from analysis.diagnostics.budget import SelectedByCell, select_all
 from analysis.record.rules import TrainingDomain
 from analysis.record.sweep import Record
+from analysis.record.ties import with_ties
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ def validation_scores(record: Record, selections: SelectedByCell) -> dict[str, d
     scores: dict[str, dict[str, Seeds]] = defaultdict(lambda: defaultdict(list))
     figure = record.manifest.metric.figure
     for cell, its in selections.items():
+        merits = {index: one.merit for index, one in its.items() if one}
+        merits = with_ties(merits, record.manifest.tie_tolerance)
         scores[cell.row][cell.test_domain].append([
-            Scored(record.cells[cell][index].hparams, figure(one.merit) if one else None)
+            Scored(record.cells[cell][index].hparams, figure(merits[index]) if one else None)
             for index, one in its.items()
         ])  # fmt: skip
     return scores

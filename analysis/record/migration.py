@@ -56,6 +56,7 @@ def _manifest_3(stored: Stored) -> Stored:
             "name": name,
             "algorithm": row.get("algorithm", name),
             "backbone": row.get("backbone") or stored["backbone"],
+            "given": [key for key in space if key in _keys_in(spec, name)],
             "shows_backbone": bool(at),
             "space": space | {option: [value] for option, value in options.items()},
         }
@@ -71,6 +72,14 @@ def _manifest_3(stored: Stored) -> Stored:
         "regime": stored.get("regime", "features"),
         "tie_tolerance": 0.0,
     }
+
+
+def _keys_in(spec: Stored, name: str) -> set[str]:
+    """Of the spec's `space` at any depth, and of the named row's own."""
+    named = (one for one in spec.get("algorithms", ()) if isinstance(one, dict))
+    parts = [spec.get("space", {}), *(one["space"] for one in named if one["name"] == name)]
+    parts += [one for one in parts[0].values() if isinstance(one, dict)]
+    return {key for part in parts for key in part}
 
 
 def _completed(grid: list[Stored]) -> list[Stored]:

@@ -26,6 +26,8 @@ class Row:
     """By hyperparameter, a list of values or a range."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """By hyperparameter, its value in a cell's first trial."""
+    given: list[str] = field(default_factory=list)
+    """The hyperparameters whose search a spec has set."""
     picks_among: tuple[str, ...] = ()
     """The rows whose trials it stands for, if it has none of its own."""
 

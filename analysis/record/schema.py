@@ -201,7 +201,6 @@ class Settings:
     # Whole sections, to copy into a new spec.
     data: Mapping[str, Any] = field(default_factory=dict)
     model: Mapping[str, Any] = field(default_factory=dict)
-    space: Mapping[str, Any] = field(default_factory=dict)
     train: Mapping[str, Any] = field(default_factory=dict)
     tracking: Mapping[str, Any] = field(default_factory=dict)
     # Keys of the sections search, train and resources.

@@ -110,7 +110,8 @@ def setting_plot(rows: Sequence[LambdaDelta], colours: Colours, name: str) -> st
 def colour_reach(found: LambdaDelta) -> float:
     """The lead at which the colour is full. Neither noise nor one collapsed trial may set it."""
     nets = [abs(one.net) for one in found.pairs.values() if one.net is not None]
-    return min(max([1, *nets]), 5)
+    point = 10 / 10**found.metric.digits
+    return min(max([point, *nets]), 5 * point)
 
 
 def lambda_delta_plot(found: LambdaDelta) -> str:

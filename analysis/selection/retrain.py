@@ -105,7 +105,7 @@ def _one_run(manifest: Manifest, trial: Trial) -> dict[str, Any]:
         "metric": trial.metric,
         "seeds": [trial.seed],
         "search": {"method": "grid"},
-        "train": _given(settings.train),
+        "train": dict(settings.train),
         "space": {row.name: hparams},
     }
 

@@ -57,6 +57,8 @@ def _check_measured(record: Record, rule: type[Rule]) -> None:
 
 def _check_other_runs(view: Record) -> None:
     rule, folder = view.rule, view.folder
+    if not view.manifest.splitter.nests:
+        raise ResultsError(f"{rule} needs `train_on: others`, and {folder} has another.")
     if any(len(view.needs(cell)) < 2 for cell in view.cells):
         raise ResultsError(f"{rule} needs two training domains, and {folder} has one.")
     if view.manifest.settings.adaptive:

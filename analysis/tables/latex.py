@@ -96,7 +96,7 @@ def _panel(panel: Panel) -> str:
         for row, values in panel.lines(block):
             lines.append(_line([_escape(row), *map(_value, values)]))
             bold |= any(value.best for value in values)
-    top = "a column's highest mean" + " in each group of rows" * (len(panel.blocks) > 1)
+    top = "a column's best mean" + " in each group of rows" * (len(panel.blocks) > 1)
     key = f" Bold marks {top} unless a rival had fewer trials, and is no verdict."
     caption = panel.caption + key * bold
     notes = [*panel.notes, *panel.caveats]

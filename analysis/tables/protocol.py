@@ -1,9 +1,9 @@
 """What a table must say about how its sweep was run."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from analysis.record.rows import Row
 from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
@@ -34,7 +34,7 @@ def describe_setup(record: Record) -> list[str]:
     return [
         f"Data: {data}. Backbone{'s' * (len(manifest.backbones) > 1)}: {backbone}.",
         f"Departures from DomainBed's protocol, the usual benchmark: {'; '.join(found) or 'none'}.",
-        *(_named_row(one) for one in manifest.settings.algorithms if not isinstance(one, str)),
+        *dict.fromkeys(_named(row) for row in manifest.planned_rows if row.name != row.algorithm),
         *_repeats(manifest),
     ]
 
@@ -52,9 +52,9 @@ def _repeats(manifest: Manifest) -> Iterator[str]:
         yield f"Some trials repeat others, for lack of configurations: {sizes}."
 
 
-def _named_row(entry: Mapping[str, Any]) -> str:
-    own = f" with its own search for {', '.join(entry['space'])}" if entry["space"] else ""
-    return f"The row {entry['name']} is {entry['algorithm'].rpartition(':')[2].lower()}{own}."
+def _named(row: Row) -> str:
+    own = f", with the spec's search for {', '.join(row.given)}" if row.given else ""
+    return f"The row {row.name} is {row.algorithm}{own}."
 
 
 def _network_departures(manifest: Manifest) -> list[str]:
@@ -91,8 +91,10 @@ def _departures(manifest: Manifest) -> list[str]:
         found.append(f"never held out: {listed(never)}")
     if any(len(group) > 1 for group in manifest.plan.test_domains):
         found.append("a column such as a+b is the mean of domains held out together")
-    if settings.space:
-        found.append(f"the spec sets the search for {', '.join(settings.space)}")
+    if given := dict.fromkeys(name for row in manifest.planned_rows for name in row.given):
+        found.append(f"the spec sets the search for {', '.join(given)}")
+    if manifest.splitter.departure:
+        found.append(manifest.splitter.departure)
     if settings.train_domains:
         found.append(f"training domains limited to {listed(settings.train_domains)}")
     if settings.val_domains:

@@ -9,6 +9,7 @@ from casn.data.open import examine_dataset
 from casn.data.options import DataOptions
 from casn.data.problems import Findings, Suggestion, counted
 from casn.data.splits import MIN_DOMAIN_SIZE, TRAIN
+from casn.metrics import METRICS
 
 ROUNDS = 3
 """A setting can uncover the need for another, as `image_column` does for `image_path`."""
@@ -59,10 +60,10 @@ def suggest_metric(data: Dataset) -> tuple[str, str]:
 
 
 def suggest_balance(data: Dataset, metric: str) -> tuple[str, str] | None:
-    """The sampling that serves the metric, and its reason. Accuracy would only lose by it."""
+    """The sampling that serves the metric, and its reason."""
     if metric == "worst_group" and data.subgroup is not None:
         return "subgroups", "training draws each pair of class and subgroup equally often"
-    if metric != "accuracy" and _rare_class(data):
+    if METRICS[metric].gains_from_balance and _rare_class(data):
         return "classes", "training draws each class equally often"
     return None
 

@@ -73,6 +73,8 @@ def test_a_splitter_chooses_the_training_domains(small, run_here, cli, tmp_path,
     assert sorted(one.test_domains + one.train_domains for one in ran) == [
         ("a", "b"), ("b", "c"), ("c", "a"),
     ]  # fmt: skip
+    with pytest.raises(casn.InputError, match="train_on"):
+        casn.load_spec(spec, {"selection": "leave-one-domain-out"})
     best = casn.best_config(tmp_path / "sweep", test_domain="c")
     cli("best", tmp_path / "sweep", "--test-domain=c", "--spec", tmp_path / "best.yaml")
     assert json.loads(cli("train", tmp_path / "best.yaml").out)["test_score"] == best.test_score

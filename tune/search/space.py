@@ -52,7 +52,7 @@ def resolve_rows(spec: Spec, begun: Iterable[Row] = ()) -> dict[str, AlgorithmSp
 
     The rows that have `begun` keep their searches and defaults, unless the spec gives others.
     """
-    stored = {(row.name, row.algorithm): row for row in begun}
+    stored = {(row.name, row.algorithm, row.version): row for row in begun}
     listed, regime = listed_rows(spec), regime_of(spec)
     declared = {n: row.code.algorithm._all_hyperparameters(regime) for n, row in listed.items()}
     given: dict[str, dict[str, tuple[str, Any]]] = {name: {} for name in listed}
@@ -70,10 +70,12 @@ def resolve_rows(spec: Spec, begun: Iterable[Row] = ()) -> dict[str, AlgorithmSp
     used = {key for entries in given.values() for key, _ in entries.values()}
     for key in (key for key in written if key not in used):
         log.warning("%s has no effect: each row has its own entry for it in space.", key)
-    rows = {
-        name: _row(spec, name, row, declared[name], given[name], stored.get((name, row.algorithm)))
-        for name, row in listed.items()
-    }
+    rows = {}
+    for name, entry in listed.items():
+        before = stored.get((name, entry.algorithm, entry.code.version))
+        rows[name] = _row(spec, name, entry, declared[name], given[name], before)
+        if kept := [key for key in rows[name].row.given if key not in given[name]]:
+            log.info("%s keeps the search for %s that it began with.", name, ", ".join(kept))
     _check_effective(spec, rows, given)
     for name, row in rows.items():
         check_needs(spec, name, row.code.algorithm, row.space)
@@ -182,7 +184,8 @@ def _row(
         for h in hyperparameters
     }
     if stored:
-        defaults |= {k: v for k, v in stored.defaults.items() if stored.space[k] == searches.get(k)}
+        same = (key for key in searches if stored.space.get(key) == searches[key])
+        defaults |= {key: stored.defaults[key] for key in same if key in stored.defaults}
     row = Row(
         name=name,
         algorithm=listed.algorithm,
@@ -190,6 +193,7 @@ def _row(
         entry=listed.entry,
         space=searches,
         defaults=defaults,
+        given=[key for key in space if key in given or (stored and key in stored.given)],
     )
     return AlgorithmSpec(row, listed.code, hyperparameters, space)
 

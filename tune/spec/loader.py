@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from analysis.record.mlflow_uris import anchor_uri
-from analysis.record.rules import RULES, ValidationDomains
+from analysis.record.rules import RULES
 from casn.data.builtin.registry import BUILT_IN
 from casn.errors import InputError, ProblemsError, suggest
+from casn.folds import SPLITTERS
 from casn.models.names import names_function
 from tune.spec.schema import Section, Spec, spec_error
 from tune.spec.yaml_file import read_spec_file
@@ -60,12 +61,11 @@ def load_spec(
         changed = {top: settings[top]}
         anchor_paths(changed, Path.cwd())
         settings |= changed
-    if settings.get("val_domains") and not settings.get("selection"):
-        settings["selection"] = ValidationDomains.name
     try:
         spec = Spec.model_validate(settings)
     except ValidationError as error:
-        problems = dict.fromkeys(f"{origin}: {_explain(one)}" for one in error.errors()[:10])
+        errors = [one for one in error.errors() if one["type"] != "default_factory_not_called"]
+        problems = dict.fromkeys(f"{origin}: {_explain(one)}" for one in errors[:10])
         raise ProblemsError("\n".join(problems)) from None
     spec._origin, spec._base = origin, base
     _check_combination(spec)
@@ -167,6 +167,9 @@ def _check_combination(spec: Spec) -> None:
         raise spec_error(
             spec, f"{rule} needs whole runs, so it cannot stop early. Remove search.early_stopping."
         )
+    if RULES[rule].needs_other_runs and not SPLITTERS[spec.train_on].nests:
+        problem = f"{rule} does not work with `train_on: {spec.train_on}`."
+        raise spec_error(spec, f"{problem} Choose another selection, or set train_on to others.")
     if RULES[rule].needs_other_runs and search.method == "tpe":
         raise spec_error(
             spec,

@@ -7,7 +7,7 @@ place of the value, for a default that depends on other things.
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from analysis.record.rows import backbone_label
-from analysis.record.rules import RULES
+from analysis.record.rules import RULES, TrainingDomain, ValidationDomains
 from analysis.record.schema import Manifest
 from casn.errors import InputError
 from casn.folds import SPLITTERS
@@ -66,6 +66,10 @@ def _one_of(names: Collection[str]) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _default_rule(earlier_keys: dict[str, Any]) -> str:
+    return ValidationDomains.name if earlier_keys.get("val_domains") else TrainingDomain.name
 
 
 def _algorithm(value: Any) -> Any:
@@ -146,8 +150,12 @@ class Section(BaseModel):
         """A key that can be null stays set, so that a resumed sweep does not fill it in."""
         if not isinstance(given, dict):
             return given
-        defaulted = {key for key, field in cls.model_fields.items() if field.default is not None}
+        defaulted = {key for key in cls.model_fields if not cls._takes_null(key)}
         return {k: v for k, v in given.items() if v is not None or k not in defaulted}
+
+    @classmethod
+    def _takes_null(cls, key: str) -> bool:
+        return type(None) in get_args(cls.model_fields[key].annotation)
 
 
 class DataSection(Section):
@@ -368,7 +376,7 @@ class Spec(Section):
     seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
     """The sweep is repeated for each seed, which has its own split, initial weights, batches and
     search."""
-    selection: Annotated[str, _one_of(RULES), AnyCase] = "training-domain"
+    selection: Annotated[str, _one_of(RULES), AnyCase] = Field(default_factory=_default_rule)
     """The rule that picks each trial's step and each cell's winner. `training-domain` validates on
     a part of each training domain, `validation-domains` on `val_domains`, and
     `leave-one-domain-out` on each training domain in extra runs without it. `oracle` looks at the

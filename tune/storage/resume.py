@@ -46,13 +46,19 @@ def with_stored_values(spec: Spec, manifest: Manifest) -> Spec:
     return load_spec(spec, kept)
 
 
-def rows_with_results(record: Record | None, but: Collection[str]) -> list[Row]:
-    """`but` has the user's words for the rows that start afresh."""
-    if record is None:
+def rows_to_keep(record: Record | None, spec: Spec, redo: Collection[str]) -> list[Row]:
+    """Those whose searches stay as they are. `redo` has the user's words for rows."""
+    if record is None or record.manifest.settings.method != spec.search.method:
         return []
-    rows = [record.manifest.rows[label] for label in {trial.row for trial in _results(record)}]
-    afresh = {label for word in but for label in rows_named(word, rows)}
-    return [row for row in rows if row.label not in afresh]
+    results = _results(record)
+    rows = [record.manifest.rows[label] for label in {trial.row for trial in results}]
+    afresh = {label for word in redo for label in rows_named(word, rows)}
+    first = {trial.row: trial.hparams for trial in results if trial.index == 0}
+    return [
+        replace(row, defaults=row.defaults or first.get(row.label, {}))
+        for row in rows
+        if row.label not in afresh
+    ]
 
 
 def continue_record(
@@ -102,12 +108,10 @@ def _continued(before: Manifest, new: Manifest, redo: Collection[str]) -> Manife
     """The new manifest, with the folder's history."""
     (environment,) = new.environments
     upgraded = environment["versions"] != before.environments[-1]["versions"]
-    space = new.spec["space"] if redo else before.spec["space"] | new.spec["space"]
     return replace(
         new,
         id=before.id,
         name=before.name,
-        spec=new.spec | {"space": space},
         rows=before.rows | new.rows,
         environments=[*before.environments, environment] if upgraded else before.environments,
         redone=sorted(redo),

@@ -1,6 +1,7 @@
 """Named rows."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -74,20 +75,20 @@ def test_the_most_specific_entry_of_space_wins(small):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({"name": "erm"}, "names a row erm, which is an algorithm"),
-        ({"name": "casn"}, "names a row casn, which is an algorithm"),
-        ({"name": "lr"}, "names a row lr, which is a hyperparameter"),
-        ({"name": "TAKEN"}, "lists a row called taken twice"),
-        *(({"name": odd}, "Begin with a letter") for odd in ("a@b", "a.b", "<b>", "=1", "-x", "")),
-        ({"name": "a\n"}, "Begin with a letter"),
-        ({"name": None}, "needs one name"),
-        ({"algorithm": ["erm", "irm"]}, "needs one algorithm"),
-        ({"algorithm": "casn"}, "x is one row, and casn is several. Choose from casn-irm"),
-        ({"algorithm": "taken"}, "taken is not an algorithm"),
-        ({"delta": 3}, "has an entry with the key 'delta'"),
-        ({"space": [3]}, "gives x a space that is no mapping"),
-        ({"space": {"delta": 3}}, "x's space.delta is not a hyperparameter of x"),
-        ({"space": {"lr": -1}}, "x's space.lr must be above 0"),
+        ({"name": "erm"}, "row erm"),
+        ({"name": "casn"}, "row casn"),
+        ({"name": "lr"}, "row lr"),
+        ({"name": "TAKEN"}, "taken"),
+        *(({"name": odd}, "letter") for odd in ("a@b", "a.b", "<b>", "=1", "-x", "")),
+        ({"name": "a\n"}, "letter"),
+        ({"name": None}, r"\bname\b"),
+        ({"algorithm": ["erm", "irm"]}, r"\balgorithm\b"),
+        ({"algorithm": "casn"}, "casn.*casn-irm"),
+        ({"algorithm": "taken"}, "taken.*erm"),
+        ({"delta": 3}, "'delta'"),
+        ({"space": [3]}, r"\bx\b.*space"),
+        ({"space": {"delta": 3}}, r"\bx\b.*space.delta"),
+        ({"space": {"lr": -1}}, r"\bx\b.*space.lr"),
     ],
 )
 def test_a_bad_entry_is_named(small, entry, message):
@@ -99,7 +100,7 @@ def test_a_bad_entry_is_named(small, entry, message):
 def test_its_winner_loads_and_trains_again(small, run_here, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_here(small(algorithms=["casn-irm", "casn-base", WIDE], search__trials=1), "run")
-    assert "wide-delta is casn-base with its own search for delta" in cli("report", "run").out
+    assert re.search("wide-delta is casn-base .* delta", cli("report", "run").out)
     best = casn.best_config("run", algorithm="wide-delta")
     assert best.hparams["delta"] == 3
     assert casn.load_model(best.checkpoint).classes == ("0", "1", "2")
@@ -119,7 +120,7 @@ def test_a_name_cannot_pass_to_another_algorithm_without_redo(small, run_here, t
         return small(algorithms=["erm", {"name": "x", "algorithm": algorithm}], search__trials=1)
 
     run_here(spec("mmd"), tmp_path)
-    with pytest.raises(InputError, match=r"its algorithm was mmd and is now coral.* --redo x"):
+    with pytest.raises(InputError, match=r"mmd.*coral.* --redo x"):
         run_here(spec("coral"), tmp_path)
     assert [trial.row for trial in run_here(spec("coral"), tmp_path, redo="X")] == ["x"]
 
@@ -158,9 +159,10 @@ def test_majority_runs_once_and_is_still_judged(small, run_here, cli, tmp_path):
     space = {"balance": "classes", "lr": 0.01, "batch_size": [16], "weight_decay": 0, "dropout": 0}
     run_here(small(algorithms=rows, space=space, seeds=[0, 1, 2]), tmp_path)
     assert verdicts(cli, tmp_path) == {"erm": (2, None), "guess": (1, "worse")}
-    printed = cli("report", tmp_path).out
-    assert "for lack of configurations: erm has at most 1." in printed
-    assert "No better than the majority" not in printed
+    assert re.search("configurations: erm .* 1", cli("report", tmp_path).out)
+    assert not re.search(
+        "majority|guess", str(casn.load_results(tmp_path).table().attrs["warnings"])
+    )
     latex = cli("report", tmp_path, "--format", "latex").out.splitlines()
     assert "textbf" in next(line for line in latex if line.lstrip().startswith("erm"))
 

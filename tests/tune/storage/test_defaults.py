@@ -78,3 +78,28 @@ def test_a_key_that_is_left_out_stays_and_one_that_is_set_wins(settings, run_her
     assert run_here(bare, tmp_path) == []
     ran = run_here(casn.load_spec(bare | {"test_domains": "all"}), tmp_path)
     assert sorted((*one.test_domains, one.hparams["delta"]) for one in ran) == [("a", 4), ("b", 4)]
+
+
+def test_another_method_is_refused_whatever_the_rows_searched(settings, run_here, tmp_path):
+    run_here(settings | {"search": {"trials": 1}}, tmp_path)
+    with pytest.raises(casn.InputError, match=r"search\.method"):
+        run_here(settings | {"search": {"method": "grid"}}, tmp_path)
+
+
+def test_a_rule_that_is_left_out_stays(settings, run_here, tmp_path):
+    settings |= {"search": {"trials": 1}, "val_domains": ["b"]}
+    run_here(settings | {"selection": "training-domain"}, tmp_path)
+    run_here(settings, tmp_path)
+    assert casn.best_config(tmp_path).selection == "training-domain"
+
+
+def test_a_null_stays_when_its_default_becomes_a_value(
+    settings, later_release, run_here, tmp_path, monkeypatch
+):
+    settings |= {"search": {"trials": 1}, "tracking": {"log_models": False}}
+    run_here(settings, tmp_path / "sweep")
+    before = casn.refit(tmp_path / "sweep", tmp_path / "before.st")
+    monkeypatch.setattr(TrainSection.model_fields["domains_per_step"], "default", 1)
+    later_release()
+    assert run_here(settings, tmp_path / "sweep") == []
+    assert casn.refit(tmp_path / "sweep", tmp_path / "after.st").val_score == before.val_score
