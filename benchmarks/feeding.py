@@ -40,7 +40,9 @@ from casn.data.images.decode import content_digest
 from casn.data.loaders import CachedLoader, FileLoader, Loader
 from casn.models.backbones import IMAGE_SIZE, Backbone, BackboneFactory
 from casn.models.device import native_precision
-from casn.training.trainer import Trainer, TrainerConfig
+from casn.models.network import Network
+from casn.training import TrainerConfig
+from casn.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 DOMAINS, CLASSES, BATCH = ("a", "b", "c", "d"), 7, 96
@@ -81,7 +83,9 @@ def fine_tuner(
         seed=0,
         steps=10**6,
         eval_every=10**6,
-        backbone=BackboneFactory.pretrained(Backbone(network, [0.5] * 3, [0.25] * 3)),
+        network=Network(
+            trainable=BackboneFactory.pretrained(Backbone(network, [0.5] * 3, [0.25] * 3))
+        ),
         precision=native_precision(device),
         batched_augmentation=batched,
     )

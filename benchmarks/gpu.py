@@ -37,10 +37,12 @@ from casn.data.dataset import Dataset, ImageFolder
 from casn.data.loaders import CachedLoader
 from casn.models.backbones import IMAGE_SIZE, BackboneFactory
 from casn.models.device import native_precision
+from casn.models.network import Network
+from casn.training import TrainerConfig
 from casn.training.evaluation import Evaluation
 from casn.training.process import isolated
 from casn.training.state import pack, unpack
-from casn.training.trainer import Trainer, TrainerConfig
+from casn.training.trainer import Trainer
 
 STEPS = 8
 AGREEMENT = {"fp32": 0.02, "bf16": 0.1}
@@ -69,7 +71,7 @@ def trainer_of(
         seed=0,
         steps=STEPS,
         eval_every=STEPS,
-        backbone=backbone if images else None,
+        network=Network(trainable=backbone if images else None),
         precision=precision,
         batched_augmentation=images,
         domains_per_step=2 if images else None,
@@ -82,7 +84,7 @@ def trainer_of(
 
 def distance(found: Evaluation, first: Evaluation, last: Evaluation) -> float:
     ours, start, end = (
-        torch.cat([one.logits for one in evaluation.predictions["validation"].values()])
+        torch.cat(list(evaluation.logits["validation"].values()))
         for evaluation in (found, first, last)
     )
     return float((ours - end).norm() / (end - start).norm())

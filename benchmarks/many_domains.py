@@ -21,7 +21,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from casn.algorithms.hyperparameters import Regime
 from casn.algorithms.registry import NETWORKS
 from casn.data.dataset import FeatureTable
-from casn.training.trainer import Trainer, TrainerConfig
+from casn.training import TrainerConfig
+from casn.training.trainer import Trainer
 
 PER_STEP, CLASSES, WIDTH, DOMAIN_SIZE = 8, 7, 384, 100
 FIRST_STEP = 1000

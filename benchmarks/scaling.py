@@ -121,7 +121,9 @@ def fine_tuning() -> Work:
     from casn.data.open import open_dataset
     from casn.data.splits import make_splits
     from casn.models.backbones import BackboneFactory
-    from casn.training.trainer import Trainer, TrainerConfig
+    from casn.models.network import Network
+    from casn.training import TrainerConfig
+    from casn.training.trainer import Trainer
 
     factory = BackboneFactory.pretrained(backbone())
 
@@ -134,12 +136,12 @@ def fine_tuning() -> Work:
             seed=0,
             steps=steps,
             eval_every=steps,
-            backbone=factory,
+            network=Network(trainable=factory),
             batched_augmentation=True,
         )
         splits = make_splits(data.domain, data.domains, data.domains[1:], data.domains[:1], 0)
         *_, last = Trainer(data, splits, config, torch.device("cpu")).train()
-        return last.accuracy["in"][data.domains[0]]
+        return last.scores["in"][data.domains[0]]["accuracy"]
 
     return work
 

@@ -21,9 +21,10 @@ from timing import arguments, hardware, positive, print_table, ratio, spread, ta
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from casn.algorithms.base import Task
 from casn.algorithms.hyperparameters import Regime
-from casn.algorithms.registry import ALGORITHMS
+from casn.algorithms.learner import Task
+from casn.algorithms.registry import NETWORKS
+from casn.inference.preprocessor import Standardise
 from casn.models.backbones import IMAGE_SIZE, Backbone, BackboneFactory
 from casn.models.device import native_precision
 from casn.models.featurizer import Featurizer
@@ -41,9 +42,7 @@ def resnet18(device: torch.device, precision: str) -> Featurizer:
     network = models.resnet18()
     network.fc = torch.nn.Identity()
     factory = BackboneFactory.pretrained(Backbone(network, [0.5] * 3, [0.25] * 3))
-    featurizer = Featurizer(factory.build(3), (3, IMAGE_SIZE, IMAGE_SIZE), precision)
-    featurizer.speed_up(device)
-    return featurizer
+    return Featurizer(factory.build(3), (3, IMAGE_SIZE, IMAGE_SIZE), precision, device)
 
 
 def stepper(
@@ -57,12 +56,13 @@ def stepper(
     x = (torch.randn if frozen else torch.rand)(200 if frozen else 1, DOMAINS, batch, *shape)
     y = torch.randint(CLASSES, x.shape[:3])
     batches = itertools.cycle(zip(x.to(device), y.to(device), strict=True))
-    declared = ALGORITHMS[row]._all_hyperparameters(
-        Regime.FEATURES if frozen else Regime.FINE_TUNING
-    )
+    declared = NETWORKS[row]._all_hyperparameters(Regime.FEATURES if frozen else Regime.FINE_TUNING)
     backbone = None if frozen else resnet18(device, options.precision)
-    task = Task(input_shape=shape, classes=CLASSES, domains=DOMAINS, backbone=backbone)
-    algorithm = ALGORITHMS[row](task, {h.name: h.default for h in declared} | {"batch_size": batch})
+    scaler = Standardise(WIDTH) if frozen else None
+    task = Task(
+        input_shape=shape, classes=CLASSES, domains=DOMAINS, scaler=scaler, backbone=backbone
+    )
+    algorithm = NETWORKS[row](task, {h.name: h.default for h in declared} | {"batch_size": batch})
     algorithm.to(device)
     numbers = itertools.count(FIRST_STEP)
 

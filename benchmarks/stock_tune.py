@@ -46,7 +46,8 @@ def run_stock_tuner(spec_file: str, place: str) -> None:
     from casn.algorithms.hyperparameters import Choice
     from casn.algorithms.registry import ALGORITHMS
     from casn.data.splits import make_splits
-    from casn.training.trainer import Trainer, TrainerConfig
+    from casn.training import TrainerConfig
+    from casn.training.trainer import Trainer
     from tune.search.samplers import default_config
     from tune.sweep import prepare
 
@@ -71,8 +72,8 @@ def run_stock_tuner(spec_file: str, place: str) -> None:
         )
         splits = make_splits(data.domain, data.domains, trained, held_out, seed=0)
         for seen in Trainer(data, splits, config, torch.device("cpu")).train():
-            val = sum(seen.accuracy["out"][name] for name in trained) / len(trained)
-            test = seen.accuracy["in"][held_out[0]]
+            val = sum(seen.scores["out"][name]["accuracy"] for name in trained) / len(trained)
+            test = seen.scores["in"][held_out[0]]["accuracy"]
             ray_tune.report({"val/accuracy": val, "test/accuracy": test, **seen.metrics})
 
     ray.init(address="local", include_dashboard=False)

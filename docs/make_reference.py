@@ -21,6 +21,7 @@ import casn
 from casn.__main__ import make_app
 from casn.algorithms import hyperparameters
 from casn.algorithms.hyperparameters import COMMON, REFERENCE_STEPS, TRAINING_OPTIONS, Regime
+from casn.algorithms.learner import Learner
 from casn.algorithms.registry import ALGORITHMS, NETWORKS, REFERENCES
 from casn.data.cli import FLAGS
 from casn.data.dataset import MAX_CLASSES, MAX_DOMAINS
@@ -46,10 +47,10 @@ FIRST = (
 """In the order of use. The other public names follow."""
 MADE_BY_USERS = ("Hyperparameter", "Range", "Choice")
 INTERNAL = {
-    "Algorithm": {"version", "trains_network", "standardise", "backbone", "encoder", "to"},
+    "Algorithm": {"version", "standardise", "backbone", "encoder", "to"},
     "Choice": {"draw", "nearest"},
     "Hyperparameter": {"parse", "typed", "applies", "for_steps"},
-    "Model": {"frozen", "algorithm", "extra_repr"},
+    "Model": {"header", "preprocessor", "members", "calibrator", "checkpoint", "extra_repr"},
     "Range": {"top", "draw", "nearest"},
 }
 """Members without an underscore that only our own code uses."""
@@ -167,7 +168,7 @@ def rows() -> Iterator[str]:
     owners: dict[tuple[casn.Hyperparameter, str], list[str]] = {}
     for row, algorithm in ALGORITHMS.items():
         described: dict[str, str] = {}
-        for base in reversed(algorithm.__mro__[: algorithm.__mro__.index(casn.Algorithm)]):
+        for base in reversed(algorithm.__mro__[: algorithm.__mro__.index(Learner)]):
             described |= entries(sections(base.__doc__).get("Hyperparameters", ""))
         for h in algorithm.hyperparameters:
             owners.setdefault((h.for_steps(REFERENCE_STEPS), meaning(h, described)), []).append(row)
@@ -283,7 +284,8 @@ def public(name: str, thing: Any, level: str) -> Iterator[str]:
 
 def members(name: str, cls: type, level: str) -> Iterator[str]:
     """Short descriptions share a table, and the others get a heading each."""
-    brief, long = attributes(cls), {}
+    inherited = attributes(Learner) if cls is casn.Algorithm else {}
+    brief, long = inherited | attributes(cls), {}
     for key, member in vars(cls).items():
         if inspect.isfunction(member) or isinstance(member, property | cached_property):
             brief[key] = member.__doc__ or ""

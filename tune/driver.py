@@ -9,12 +9,12 @@ from typing import Protocol
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset, ImageFolder, TextTable
-from casn.data.images.feature_cache import FeatureCache, FrozenBackbone
+from casn.data.images.feature_cache import FeatureCache
+from casn.models.network import FrozenBackbone, Network
 from tune.events import Listener, Listeners
 from tune.progress import SweepProgress
 from tune.search.queue import TrialQueue, missing_indices
 from tune.spec.backbones import Networks
-from tune.spec.model import Network
 from tune.spec.schema import Spec
 from tune.storage.activity import ActivityWriter
 from tune.storage.folder import FolderWriter

@@ -30,7 +30,7 @@ from tune.search.queue import missing_indices
 from tune.search.samplers import default_config
 from tune.spec.resources import allocate, this_machine
 from tune.sweep import Sweep
-from tune.trial import Inputs, TrialContext, new_trainer
+from tune.trial import Inputs, TrialContext, trainer_for
 
 TIMED_STEPS, TIMED_SECONDS = 20, 0.3
 """For each row, whichever comes first."""
@@ -131,7 +131,7 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
 
 def _measure(trial: Trial, context: TrialContext, device: torch.device) -> _Cost:
     began = time.perf_counter()
-    trainer, _ = new_trainer(trial, context, device)
+    trainer = trainer_for(trial, context, device)
     setup = time.perf_counter() - began
     run = _time_fit(trainer) if isinstance(trainer, Fitter) else _time_steps(trainer)
     evaluation, trained = run.evaluation, len(trial.train_domains)
@@ -172,7 +172,7 @@ def _time_fit(fitter: Fitter) -> _Run:
     bare, (_, least) = _bytes(algorithm), _timed(lambda: fitter.evaluate(0))
     _, growing = _timed(lambda: algorithm.grow(TIMED_SHARE))
     evaluation, evaluating = _timed(lambda: fitter.evaluate(0))
-    if algorithm._has_steps:  # On average, an evaluation has half of the stages.
+    if algorithm.has_stages:  # On average, an evaluation has half of the stages.
         evaluating += max(0, evaluating - least) / (2 * TIMED_SHARE)
     seconds = every * (fitting + growing / TIMED_SHARE) + evaluations * evaluating
     size = bare + round((_bytes(algorithm) - bare) / TIMED_SHARE)

@@ -1,21 +1,18 @@
 """One final model from a sweep: choose a configuration, train it on all domains, and log it."""
 
 import hashlib
-import json
 import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-
 from analysis.errors import ResultsError
 from analysis.record.rules import own_rule
-from analysis.record.schema import Manifest
+from analysis.record.schema import Manifest, Trial
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.selection.final import FinalChoice, choose_final
@@ -25,9 +22,8 @@ from analysis.tables.build import build_table
 from casn.errors import InputError
 from casn.files import write_new
 from casn.hashing import digest
+from casn.inference.checkpoint import Checkpoint, read_checkpoint
 from casn.metrics import METRICS
-from casn.training.checkpoint import read_header
-from tune.events import TrialResult
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.loader import load_spec
@@ -143,13 +139,16 @@ def refit(
 
     trial, model_uri = run.planned, None
     job = digest(record.manifest.id, trial.key, include_validation)
-    if earlier and (held := path.read_bytes()) == _sealed(held, job, earlier["refit"]["val_score"]):
+    sealed = earlier.header.refit if earlier else None
+    if earlier and sealed and sealed == _seal(earlier, job, sealed["val_score"]):
         log.info("%s already holds this model, so nothing is trained.", path)
-        step, score = earlier["step"], earlier["refit"]["val_score"]
+        model, score = earlier, sealed["val_score"]
     else:
         check_writable(path)
-        content, step, score = _train(run, include_validation)
-        path = write_new(path, _sealed(content, job, score))
+        model, score = _train(run, include_validation)
+        header = replace(model.header, refit=_seal(model, job, score))
+        path = write_new(path, Checkpoint(header, model.tensors).to_bytes())
+    step = model.header.members[0]["step"]
 
     if register or spec.tracking.log_models:
         facts = {"algorithm": choice.row, "seed": trial.seed, "step": step, "metric": spec.metric}
@@ -179,37 +178,31 @@ def refit(
     )
 
 
-def _train(run: Run, include_validation: bool) -> tuple[bytes, int, float]:
-    """The checkpoint, its step, and the validation score there."""
-    result = _finished(run.train(ties_to_latest=True))
-    rule, metric = own_rule(result.trial), METRICS[result.trial.metric]
-    scores = rule.scores(result.trial)
-    if (step := rule.best_step(result.trial, ties_to_latest=True)) is None:
+def _train(run: Run, include_validation: bool) -> tuple[Checkpoint, float]:
+    """The model, and the validation score at its step."""
+    trial, model = _finished(*run.train(ties_to_latest=True))
+    rule, metric = own_rule(trial), METRICS[trial.metric]
+    if (step := rule.best_step(trial, ties_to_latest=True)) is None:
         raise InputError(f"No step can be chosen: validation {metric} is undefined.")
-    warn_of_first_step(result.trial, step)
+    warn_of_first_step(trial, step)
     if include_validation:
         log.info("Training again up to step %d, with the validation rows.", step)
-        result = _finished(run.train(step, on_validation=True))
-    assert result.checkpoint
-    return result.checkpoint, step, scores[step]
+        _, model = _finished(*run.train(step, on_validation=True))
+    assert model
+    return model, rule.scores(trial)[step]
 
 
-def _sealed(checkpoint: bytes, job: str, val_score: float) -> bytes:
-    """With a hash of the job and of all its content, by which the same job knows it again."""
-    # safetensors reads metadata only from files.
-    end = 8 + int.from_bytes(checkpoint[:8], "little")
-    header = json.loads(json.loads(checkpoint[8:end])["__metadata__"]["casn"])
-    header["refit"] = {"val_score": val_score}
-    header["refit"]["seal"] = digest(job, header, hashlib.sha256(checkpoint[end:]).hexdigest())
-    metadata = {"casn": json.dumps(header, sort_keys=True)}
-    return safetensors.torch.save(safetensors.torch.load(checkpoint), metadata)
+def _seal(model: Checkpoint, job: str, val_score: float) -> dict[str, Any]:
+    """With a hash of the job and of all the model, by which the same job knows it again."""
+    content = Checkpoint(replace(model.header, refit=None), model.tensors).to_bytes()
+    seal = digest(job, val_score, hashlib.sha256(content).hexdigest())
+    return {"val_score": val_score, "seal": seal}
 
 
-def _saved_by_refit(path: Path) -> dict[str, Any] | None:
-    """Its header, if some refit saved it."""
+def _saved_by_refit(path: Path) -> Checkpoint | None:
     with suppress(InputError):
-        if path.is_file() and "refit" in (header := read_header(path)):
-            return header
+        if path.is_file() and (model := read_checkpoint(path)).header.refit:
+            return model
     return None
 
 
@@ -247,10 +240,10 @@ def _doubts(record: Record, choice: FinalChoice, now: Manifest) -> Iterator[str]
     yield from build_table(record).majority_warnings
 
 
-def _finished(result: TrialResult) -> TrialResult:
-    if (trial := result.trial).status != "finished":
+def _finished(trial: Trial, model: Checkpoint | None) -> tuple[Trial, Checkpoint | None]:
+    if trial.status != "finished":
         raise InputError(
             f"The final run {trial.status}, and nothing was saved: {trial.error}. "
             "Try another row with --algorithm, or another seed with --set seeds=[N]."
         )
-    return result
+    return trial, model

@@ -16,13 +16,13 @@ from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
 from casn.errors import InputError
 from casn.files import write_new
+from casn.inference.checkpoint import Checkpoint
 from casn.metrics import METRICS
 from casn.models.device import UnusableGpuError, device_name, prove_gpu, warn_of_emulated_bf16
 from casn.training.evaluation import evaluated_steps
 from casn.training.fitting import fitted_steps
 from casn.training.process import using_threads
 from tune.driver import inputs_for
-from tune.events import TrialResult
 from tune.execution.local import LocalExecutor
 from tune.search.conditions import new_trial
 from tune.search.plan import lay_out, open_data
@@ -35,7 +35,7 @@ from tune.spec.model import load_network
 from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
 from tune.spec.schema import NOTHING_HELD_OUT, Spec, spec_error
 from tune.storage.manifest import new_manifest
-from tune.trial import TrialContext, run_trial
+from tune.trial import Attempt, TrialContext
 
 log = logging.getLogger("casn")
 
@@ -50,7 +50,7 @@ class Run:
 
     def train(
         self, step: int | None = None, on_validation: bool = False, ties_to_latest: bool = False
-    ) -> TrialResult:
+    ) -> tuple[Trial, Checkpoint | None]:
         """Keeps the model at `step`, or else at the step that validates best."""
         context = replace(
             self.context, trains_on_validation=on_validation, ties_to_latest=ties_to_latest
@@ -60,7 +60,9 @@ class Run:
         )
         report = _report_step if on_validation else _report
         with using_threads(self.share.threads):
-            return run_trial(TrialRequest(self.planned, step), context, self.share.device, report)
+            attempt = Attempt(TrialRequest(self.planned, step), context, self.share.device)
+            trial = attempt.run(report).trial
+        return trial, attempt.checkpoint if trial.status == "finished" else None
 
 
 def new_run(spec: Spec, row: AlgorithmSpec, seed: int) -> Run:
@@ -120,17 +122,17 @@ def train_once(
         check_writable(checkpoint)
     run = new_run(spec, rows[name], spec.seeds[0] if seed is None else seed)
     last = spec.train.steps - 1
-    result = run.train(rule().step_to_keep(run.planned, last) if step is None else step)
-    saved = write_new(checkpoint, result.checkpoint) if checkpoint and result.checkpoint else None
-    scores = _scores(result.trial, rule(), step)
+    trial, model = run.train(rule().step_to_keep(run.planned, last) if step is None else step)
+    saved = write_new(checkpoint, model.to_bytes()) if checkpoint and model else None
+    scores = _scores(trial, rule(), step)
     if step is None and scores.get("step") == 0:
-        warn_of_first_step(result.trial, 0)
+        warn_of_first_step(trial, 0)
     return {
         "algorithm": name,
         "test_domain": domain_label(run.planned.test_domains) or None,
         "seed": run.planned.seed,
-        "status": result.trial.status,
-        "error": result.trial.error,
+        "status": trial.status,
+        "error": trial.error,
         "selection": spec.selection if step is None else None,
         "metric": spec.metric,
         **scores,
@@ -204,7 +206,7 @@ def _check_fitted_step(spec: Spec, name: str, row: type[Reference], step: int) -
     if step not in fitted_steps(row, spec.train.steps, spec.train.eval_every):
         raise InputError(
             f"{name} is not evaluated at step {step}. Give a later --step."
-            if row._has_steps
+            if row.has_stages
             else f"{name} is fitted at once, and has no steps. Leave --step out."
         )
 

@@ -19,16 +19,19 @@ from analysis.record.schema import MANY_DOMAINS, Manifest, Trial
 from casn import __version__
 from casn.data.dataset import Dataset
 from casn.data.splits import RowsByDomain
-from casn.data.tables.encoding import encode_for_training
 from casn.errors import first_line
+from casn.folds import Fold
+from casn.inference.checkpoint import Checkpoint
 from casn.metrics import METRICS, mean_of_defined, score_majority
 from casn.models.backbones import BackboneFactory
 from casn.models.device import device_name, is_gpu_fault
-from casn.training.checkpoint import serialise
-from casn.training.evaluation import Evaluation
+from casn.models.network import Network
+from casn.training import TrainerConfig, new_trainer
+from casn.training.base import BaseTrainer
+from casn.training.evaluation import DivergedError, Evaluation
 from casn.training.fitting import Fitter
 from casn.training.process import isolated
-from casn.training.trainer import DivergedError, Trainer, TrainerConfig
+from casn.training.trainer import Trainer
 from tune.events import TrialResult
 from tune.search.pruner import should_prune
 from tune.search.queue import TrialRequest
@@ -80,48 +83,25 @@ def run_trial(
 
     `watch` gets the trial after each evaluation, and `count` the steps done between steps.
     """
-    attempt = _Attempt(request, context, device)
-    try:
-        with isolated(device):
-            attempt.train(watch, count)
-        result = TrialResult(attempt.trial, attempt.checkpoint, predictions=attempt.predictions())
-    except DivergedError as error:
-        result = TrialResult(replace(attempt.trial, status="diverged", error=str(error)))
-    except (Exception, SystemExit) as error:  # Whatever it was, the other trials go on.
-        planned = replace(request.trial, worker=attempt.trial.worker)
-        result = TrialResult(as_failed(planned, describe_error(error), attempt.trial.started))
-        # After a CUDA error, or with memory in pieces, the process may fail every later trial.
-        result.spoils_worker = device.type == "cuda" or _is_out_of_memory(error)
-        result.gpu_fault = is_gpu_fault(error)
-    result.trial.seconds = attempt.seconds()
-    return result
+    return Attempt(request, context, device).run(watch, count)
 
 
-def new_trainer(
-    trial: Trial, context: TrialContext, device: torch.device
-) -> tuple[Trainer | Fitter, dict[str, Any]]:
-    """The trial's trainer, and what was fitted to its training rows, for the checkpoint."""
-    train, (data, backbone) = context.spec.train, context.inputs_of(trial)
+def trainer_for(trial: Trial, context: TrialContext, device: torch.device) -> Trainer | Fitter:
+    train, (data, trainable) = context.spec.train, context.inputs_of(trial)
     config = TrainerConfig(
         algorithm=context.algorithms[trial.row].algorithm,
         hparams=trial.hparams,
         seed=trial.seed,
         steps=train.steps,
         eval_every=train.eval_every,
-        backbone=backbone,
+        network=Network(context.manifest.rows[trial.row].backbone, trainable=trainable),
         precision=context.manifest.precision,
         augment_validation=train.augment_validation,
-        batched_augmentation=bool(backbone and backbone.augment)
-        and train.augmentation == "batched",
+        batched_augmentation=train.augmentation == "batched",
         domains_per_step=train.domains_per_step,
     )
-    splits = data.splits(trial.train_domains, trial.test_domains, trial.seed, trial.val_domains)
-    if context.trains_on_validation:
-        both = {d: np.concatenate([rows, splits.validation[d]]) for d, rows in splits.train.items()}
-        splits = replace(splits, train=both)
-    data, encoding = encode_for_training(data, np.concatenate(list(splits.train.values())))
-    kind = Trainer if config.algorithm.trains_network else Fitter
-    return kind(data, splits, config, device), encoding
+    fold = Fold(trial.train_domains, trial.val_domains, trial.test_domains)
+    return new_trainer(data, fold, config, device, context.trains_on_validation)
 
 
 def as_failed(planned: Trial, cause: str, started: float) -> Trial:
@@ -144,7 +124,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return known or any(text in str(error) for text in ("can't allocate memory", "out of memory"))
 
 
-class _Attempt:
+class Attempt:
     """A trial in this process, from its start or from its snapshot."""
 
     def __init__(self, request: TrialRequest, context: TrialContext, device: torch.device) -> None:
@@ -159,22 +139,41 @@ class _Attempt:
         }
         empty: dict[str, Any] = {"steps": [], "times": [], "scores": {}, "metrics": {}}
         self.trial = replace(request.trial, started=time.time(), worker=worker, **empty)
-        self.checkpoint: bytes | None = None
+        self.checkpoint: Checkpoint | None = None
         self.logits: dict[str, torch.Tensor] = {}
         """By scored domain, at the step to keep."""
         spec, folder = context.spec, context.folder
         self.keeps = spec.keep != "none" and request.trial.role == "main"
         self.saver = folder and Saver(folder, request.trial.key, spec.recovery.save_every)
 
-    def seconds(self) -> float:
+    def run(
+        self, watch: Callable[[Trial], None] | None, count: Callable[[int], None] | None = None
+    ) -> TrialResult:
+        try:
+            with isolated(self.device):
+                self._train(watch, count)
+            content = self.checkpoint.to_bytes() if self.checkpoint else None
+            result = TrialResult(self.trial, content, predictions=self._predictions())
+        except DivergedError as error:
+            result = TrialResult(replace(self.trial, status="diverged", error=str(error)))
+        except (Exception, SystemExit) as error:  # Whatever it was, the other trials go on.
+            planned = replace(self.request.trial, worker=self.trial.worker)
+            result = TrialResult(as_failed(planned, describe_error(error), self.trial.started))
+            # After a CUDA error, or with memory in pieces, the process may fail every later trial.
+            result.spoils_worker = self.device.type == "cuda" or _is_out_of_memory(error)
+            result.gpu_fault = is_gpu_fault(error)
+        result.trial.seconds = self._seconds()
+        return result
+
+    def _seconds(self) -> float:
         return self.trial.seconds + time.monotonic() - self.began
 
-    def train(
+    def _train(
         self, watch: Callable[[Trial], None] | None, count: Callable[[int], None] | None
     ) -> None:
         if self.device.type == "cuda":
             self.trial.worker["gpu"] = device_name(self.device)
-        trainer = self._resumed() or self._new_trainer()
+        trainer = self._resumed() or trainer_for(self.trial, self.context, self.device)
         self.scored: RowsByDomain = trainer.splits.test if self.trial.role == "main" else {}
         truth = self.data.truth
         self.trial.majority = {name: score_majority(*truth(r)) for name, r in self.scored.items()}
@@ -187,10 +186,9 @@ class _Attempt:
         for evaluation in trainer.train(between_steps):
             _append(self.trial, evaluation)
             if evaluation.step == self._step_to_keep():
-                self.logits = {d: evaluation.predictions["test"][d].logits for d in self.scored}
+                self.logits = {d: evaluation.logits["test"][d] for d in self.scored}
                 if self.keeps:
-                    description = describe_model(self.trial, self.context, self.encoding)
-                    self.checkpoint = serialise(trainer.algorithm, description)
+                    self.checkpoint = trainer.checkpoint(evaluation.step)
                 if self.context.trains_on_validation:
                     return
             if watch:
@@ -199,7 +197,7 @@ class _Attempt:
                 self.trial.status = "stopped_early"
                 return
 
-    def predictions(self) -> bytes | None:
+    def _predictions(self) -> bytes | None:
         if not self.logits:
             return None
         data, rows = self.data, np.concatenate(list(self.scored.values()))
@@ -212,10 +210,6 @@ class _Attempt:
             logits=logits[order],
         ).to_bytes()
 
-    def _new_trainer(self) -> Trainer | Fitter:
-        trainer, self.encoding = new_trainer(self.trial, self.context, self.device)
-        return trainer
-
     def _step_to_keep(self) -> int | None:
         if self.request.keep_step is not None:
             return self.request.keep_step
@@ -226,38 +220,38 @@ class _Attempt:
         thresholds = self.request.thresholds.values()
         return [__version__, self.keeps, self.request.keep_step, self.device.type, *thresholds]
 
-    def _save_if_due(self, trainer: Trainer | Fitter) -> None:
+    def _save_if_due(self, trainer: BaseTrainer) -> None:
         if not (self.saver and self.saver.due()):
             return
         self.saver.save(lambda: self._state(trainer))
         if self.saver.error:
             self.trial.worker["unsaved"] = self.saver.error
 
-    def _state(self, trainer: Trainer | Fitter) -> dict[str, Any]:
+    def _state(self, trainer: BaseTrainer) -> dict[str, Any]:
         so_far = {name: getattr(self.trial, name) for name in PROGRESS}
-        kept = self.checkpoint and torch.frombuffer(bytearray(self.checkpoint), dtype=torch.uint8)
         return {
             "purpose": self._purpose(),
-            "trial": so_far | {"seconds": self.seconds()},
-            "checkpoint": kept,
+            "trial": so_far | {"seconds": self._seconds()},
+            "kept_step": self.checkpoint and self.checkpoint.header.members[0]["step"],
+            "tensors": self.checkpoint and self.checkpoint.tensors,
             "logits": self.logits,
             "trainer": trainer.state(),
         }
 
-    def _resumed(self) -> Trainer | Fitter | None:
+    def _resumed(self) -> BaseTrainer | None:
         try:
             saved = self.saver and self.saver.load()
             if not saved or saved["purpose"] != self._purpose():
                 return None
-            trainer = self._new_trainer()
+            trainer = trainer_for(self.trial, self.context, self.device)
             trainer.restore(saved["trainer"])
         except Exception:  # Damaged or unfit, and from the start gives the same result.
             return None
         self.trial = replace(self.trial, **saved["trial"])
         self.trial.worker["resumed_at"] = trainer.step
         self.logits = saved["logits"]
-        if saved["checkpoint"] is not None:
-            self.checkpoint = saved["checkpoint"].numpy().tobytes()
+        if saved["tensors"]:
+            self.checkpoint = Checkpoint(trainer.header(saved["kept_step"]), saved["tensors"])
         return trainer
 
 
@@ -280,31 +274,3 @@ def _append(trial: Trial, evaluation: Evaluation) -> None:
         value = evaluation.metrics.get(name, math.nan)
         series = trial.metrics.setdefault(name, [None] * earlier)
         series.append(value if math.isfinite(value) else None)
-
-
-def describe_model(trial: Trial, context: TrialContext, encoding: dict[str, Any]) -> dict[str, Any]:
-    """What a checkpoint of the trial's latest step says of itself."""
-    manifest, options = context.manifest, context.spec.data
-    table = options.model_dump(include={"label_column", "domain_column", "image_column"})
-    later = options.model_dump(
-        include={"image_path", "text_column", "pixel_range"}, exclude_none=True
-    )
-    row, data = manifest.rows[trial.row], context.inputs_of(trial).data
-    return {
-        "format": 2,
-        "row": row.algorithm,
-        "name": trial.row,
-        "classes": list(data.classes),
-        "backbone": row.backbone,
-        "precision": manifest.precision,
-        "train_domains": trial.train_domains,
-        "val_domains": trial.val_domains,
-        "test_domains": trial.test_domains,
-        "version": row.version,
-        "table": table | later,
-        # What scoring new examples needs.
-        "scoring": {"positive": data.positive, "subgroup_column": options.subgroup_column},
-        "seed": trial.seed,
-        "step": trial.steps[-1],
-        **encoding,
-    }

@@ -1,8 +1,7 @@
-"""What every algorithm has: a network, hyperparameters, `update` and `predict`."""
+"""The learner that is a network, and takes one step on each batch."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -17,25 +16,13 @@ from casn.algorithms.hyperparameters import (
     Hyperparameter,
     Regime,
 )
+from casn.algorithms.learner import Learner, Task
 from casn.algorithms.placement import move_attributes
 from casn.errors import InputError
-from casn.models.featurizer import Featurizer
-from casn.models.heads import CAUSE_WIDTH, Encoder, Standardise
+from casn.models.heads import CAUSE_WIDTH, Encoder
 
 
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    input_shape: tuple[int, ...]
-    """Of one example: (width,) or (channels, height, width)."""
-    classes: int
-    domains: int
-    draws_domains: bool = False
-    """Whether the domains of a step are drawn, and not each of them in turn."""
-    backbone: Featurizer | None = None
-    """The network to train under the head, if any."""
-
-
-class Algorithm(nn.Module, ABC):
+class Algorithm(Learner):
     """The base class for a training objective of your own. It is a `torch.nn.Module`.
 
     Write `update`, and `setup` if you need more networks or optimisers. Do not write `__init__`, or
@@ -58,27 +45,12 @@ class Algorithm(nn.Module, ABC):
         ...         return {"loss": loss}
     """
 
-    hyperparameters: ClassVar[tuple[Hyperparameter, ...]] = ()
-    """A tuple of its own `Hyperparameter`s. They add to, or replace, those that every network
-    has."""
-    min_domains: ClassVar[int] = 1
-    """The fewest training domains that it can use."""
-    version: ClassVar[int] = 1
-    """Raise it with any change to the results. Sweeps then refuse to mix old and new trials."""
-    trains_network: ClassVar[bool] = True
-    """False for the reference rows, which have none of a network's hyperparameters."""
-    _has_steps: ClassVar[bool] = True
-    """Whether it is built in stages, among which the selection rule chooses."""
     _always_has_head: ClassVar[bool] = False
     device: torch.device = torch.device("cpu")
     """Where its tensors are. `setup` runs on the CPU, and what it makes is moved afterwards."""
 
     def __init__(self, task: Task, hparams: HParams) -> None:
-        super().__init__()
-        self.hparams = dict(hparams)
-        """The trial's hyperparameters, by name."""
-        self.n_classes = task.classes
-        """The number of classes."""
+        super().__init__(task, hparams)
         self.n_train_domains = task.domains
         """The number of training domains."""
         self.drawn_domains = torch.arange(task.domains)
@@ -86,7 +58,6 @@ class Algorithm(nn.Module, ABC):
         `drawn_domains[i]`, counted from 0."""
         self._draws_domains = task.draws_domains
         self._input_rank = len(task.input_shape)
-        self.standardise = Standardise(*task.input_shape) if self._input_rank == 1 else None
         self.backbone = task.backbone
         width = task.backbone.width if task.backbone else task.input_shape[0]
         # On fixed features all rows train one head, so that they differ in their objective alone.
@@ -94,9 +65,7 @@ class Algorithm(nn.Module, ABC):
         self.encoder: nn.Module
         self.n_features: int
         """The width of what `features` gives."""
-        if not self.trains_network:
-            self.encoder, self.n_features = nn.Identity(), width
-        elif task.backbone is None or self._always_has_head:
+        if task.backbone is None or self._always_has_head:
             self.encoder = Encoder(width, hparams["dropout"], hparams.get("variance") == "learned")
             self.n_features = CAUSE_WIDTH
         else:
@@ -138,10 +107,6 @@ class Algorithm(nn.Module, ABC):
     def _all_hyperparameters(cls, regime: Regime) -> tuple[Hyperparameter, ...]:
         declared = {h.name: h for h in (*COMMON[regime], *cls.hyperparameters)}
         return *declared.values(), *(h for h in TRAINING_OPTIONS if h.name not in declared)
-
-    @classmethod
-    def _declares(cls, name: str) -> bool:
-        return any(h.name == name for h in cls.hyperparameters)
 
     @classmethod
     def _options(cls, hparams: HParams) -> dict[str, Any]:
@@ -194,19 +159,13 @@ class Algorithm(nn.Module, ABC):
 
     def _encode(self, x: Tensor) -> Any:
         """The encoder's output for a flat batch; a head gives the mean and log variance of c."""
-        x = self.standardise(x) if self.standardise else x
+        x = self._scaled(x)
         return self.encoder(self.backbone(x) if self.backbone else x)
 
     def _network_parameters(self) -> list[nn.Parameter]:
         """Those from the input to the logits."""
         parts = filter(None, (self.backbone, self.encoder, self.classifier))
         return [parameter for part in parts for parameter in part.parameters()]
-
-    def _measure(
-        self, x: Tensor, y: Tensor, generator: torch.Generator
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """What `predict` gives, and the bound terms per example if the algorithm has them."""
-        return self.predict(x), {}
 
 
 def risk(logits: Tensor, y: Tensor) -> Tensor:

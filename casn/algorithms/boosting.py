@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from casn.algorithms.hyperparameters import Choice, Hyperparameter, Range
+from casn.algorithms.hyperparameters import Choice, HParams, Hyperparameter, Range
+from casn.algorithms.learner import Task
 from casn.algorithms.reference import Reference
 
 TREES_AT_ONCE = 256
@@ -90,7 +91,7 @@ class Boosting(Reference):
         boosting_l2: The L2 penalty on the leaves' values.
     """
 
-    _has_steps = True
+    has_stages = True
     hyperparameters = (
         Hyperparameter(name="boosting_rounds", default=300, at_least=1, at_most=100_000),
         Hyperparameter(
@@ -110,7 +111,8 @@ class Boosting(Reference):
     output_of: Tensor
     """By class, its column among a column of zeros and the forest's outputs."""
 
-    def setup(self) -> None:
+    def __init__(self, task: Task, hparams: HParams) -> None:
+        super().__init__(task, hparams)
         self.forest, self.booster = Forest(self.hparams["boosting_depth"]), None
         self.register_buffer("output_of", torch.zeros(self.n_classes, dtype=torch.int64))
 

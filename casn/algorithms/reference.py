@@ -5,14 +5,15 @@ exported like a network, and predicts without that library.
 """
 
 import warnings
-from typing import NoReturn
+from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from casn.algorithms.base import Algorithm
-from casn.algorithms.hyperparameters import BALANCE, Hyperparameter, Range, Regime
+from casn.algorithms.hyperparameters import BALANCE, HParams, Hyperparameter, Range, Regime
+from casn.algorithms.learner import Learner, Task
 
 ABSENT = -1e4
 """The logit of a class that no training row has. It is finite, and its probability is 0."""
@@ -20,23 +21,26 @@ TIE_BREAK = 1e-5
 MAX_ITERATIONS = 1000
 
 
-class Reference(Algorithm):
-    """Its `classifier` takes the standardised input, and it is fitted to all rows at once."""
+class Reference(Learner):
+    """Its `classifier` takes the scaled input, and it is fitted to all rows at once."""
 
-    trains_network = False
-    _has_steps = False
+    has_stages: ClassVar[bool] = False
+    """Whether it grows in stages, among which the selection rule chooses."""
+
+    def __init__(self, task: Task, hparams: HParams) -> None:
+        super().__init__(task, hparams)
+        self.classifier = nn.Linear(task.input_shape[0], task.classes).requires_grad_(False)
 
     @classmethod
     def _all_hyperparameters(cls, regime: Regime) -> tuple[Hyperparameter, ...]:
         return *cls.hyperparameters, BALANCE
 
-    def update(self, x: Tensor, y: Tensor, step: int) -> NoReturn:
-        raise TypeError(f"{type(self).__name__} takes no batches. Call its `fit`")
+    def predict(self, x: Tensor) -> Tensor:
+        return self.classifier(self._scaled(x))
 
     def fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
-        """x: (n, width), not standardised. Only the weights' ratios count."""
+        """x: (n, width), not scaled. Only the weights' ratios count."""
         self.present, labels = np.unique(y, return_inverse=True)
-        self.classifier.requires_grad_(False)
         self.classifier.weight.zero_()
         self.classifier.bias.fill_(ABSENT)
         self._set(self.classifier.bias, np.zeros(len(self.present)))
@@ -46,9 +50,9 @@ class Reference(Algorithm):
     def grow(self, share: float) -> None:
         """After `fit`, go on to this share of its stages."""
 
+    @abstractmethod
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
         """y indexes `present`, which has two classes or more. The weights' mean is 1."""
-        raise NotImplementedError
 
     def _set(self, parameter: Tensor, values: np.ndarray) -> None:
         """The entries of the classes that are present."""
@@ -83,13 +87,12 @@ class Logistic(Reference):
         from sklearn.linear_model import LogisticRegression
         from threadpoolctl import threadpool_limits
 
-        assert self.standardise is not None
-        mean, std = self.standardise.mean.cpu().numpy(), self.standardise.std.cpu().numpy()
+        scaled = self._scaled(torch.from_numpy(x).to(self.classifier.bias.device)).cpu().numpy()
         model = LogisticRegression(C=self.hparams["logistic_c"], max_iter=MAX_ITERATIONS)
         with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
             # As with a network that is still learning, validation judges what it has reached.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model.fit((x - mean) / std, y, sample_weight=weights)
+            model.fit(scaled, y, sample_weight=weights)
         # Two classes have a single logit: the second's lead over the first.
         sides = np.array([-0.5, 0.5] if len(self.present) == 2 else [1.0])
         self._set(self.classifier.weight, sides[:, None] * model.coef_)

@@ -8,9 +8,10 @@ from casn.algorithms.dann import CDANN, DANN
 from casn.algorithms.erm import ERM
 from casn.algorithms.groupdro import GroupDRO
 from casn.algorithms.irm import IRM
+from casn.algorithms.learner import Learner
 from casn.algorithms.mixup import Mixup
 from casn.algorithms.mldg import MLDG
-from casn.algorithms.reference import Logistic, Majority
+from casn.algorithms.reference import Logistic, Majority, Reference
 
 NETWORKS: dict[str, type[Algorithm]] = {
     "erm": ERM,
@@ -27,9 +28,15 @@ NETWORKS: dict[str, type[Algorithm]] = {
     "casn-mmd": CaSNWithMMD,
     "casn-no-m": CaSNWithoutM,
 }
-REFERENCES: dict[str, type[Algorithm]] = {
+REFERENCES: dict[str, type[Reference]] = {
     "majority": Majority,
     "logistic": Logistic,
     "boosting": Boosting,
 }
-ALGORITHMS = NETWORKS | REFERENCES
+ALGORITHMS: dict[str, type[Learner]] = {**NETWORKS, **REFERENCES}
+
+
+def name_of(learner: type[Learner]) -> str:
+    """A user's algorithm is called as its class is."""
+    names = {kind: name for name, kind in ALGORITHMS.items()}
+    return names.get(learner, learner.__name__.lower())

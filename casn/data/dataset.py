@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from casn.data.options import DataOptions
 from casn.data.problems import SHOWN, Findings, counted, listed
 from casn.data.splits import MIN_DOMAIN_SIZE, Splits, make_splits
 from casn.hashing import digest
@@ -70,6 +71,8 @@ class Examples:
     """What a table of results must say about how the data was read, as phrases in lower case."""
     roles: tuple[tuple[str, str, str], ...] = ()
     """The name, role and kind of each column of a table. Only features have a kind."""
+    options: DataOptions = field(default_factory=DataOptions)
+    """How it was read, so that a model can read new data alike."""
 
     def splits(
         self, train: Sequence[str], test: Sequence[str], seed: int, val: Sequence[str] = ()

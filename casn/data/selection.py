@@ -23,7 +23,7 @@ def apply_options(source: str, data: Dataset, options: DataOptions) -> Dataset:
         data = _binary(source, data, options.positive)
     if options.min_domain_size:
         data = _without_small_domains(source, data, options.min_domain_size)
-    return data
+    return replace(data, options=options)
 
 
 def _binary(source: str, data: Dataset, positive: tuple[str, ...]) -> Dataset:

@@ -12,24 +12,28 @@ import torch
 from torch import nn
 
 from casn.algorithms.base import Algorithm
-from casn.algorithms.registry import ALGORITHMS
+from casn.algorithms.learner import Learner, Task
+from casn.algorithms.registry import ALGORITHMS, name_of
 from casn.data.images.decode import PREPROCESSING
-from casn.data.images.feature_cache import FrozenBackbone
 from casn.errors import InputError, first_line
-from casn.inference.model import Model
-from casn.models.backbones import Backbone, BackboneFactory, load_backbone
+from casn.inference.checkpoint import Checkpoint, Header, read_checkpoint
+from casn.inference.model import NOT_STORED, Model
+from casn.inference.preprocessor import Preprocessor
+from casn.models.backbones import USUAL, Backbone, BackboneFactory, load_backbone
 from casn.models.convnets import SMALL_NETWORKS
 from casn.models.device import (
     UnusableGpuError,
     gpu_faults_explained,
+    is_gpu_fault,
     native_precision,
     prove_gpu,
     release_gpu_memory,
 )
+from casn.models.featurizer import Featurizer
 from casn.models.names import local_path, names_function, parse_name
+from casn.models.network import FrozenBackbone, Network
 from casn.models.pretrained.request import Request
 from casn.models.text import load_text_backbone
-from casn.training.checkpoint import algorithm_of, load_checkpoint, read_header
 
 ELSEWHERE = "as `backbone=`, or to `casn predict` as --backbone"
 Location = str | os.PathLike[str] | Callable[[], nn.Module]
@@ -81,11 +85,12 @@ def load_model(
     if precision not in ("auto", "fp32", "bf16"):
         raise InputError(f"The precision must be auto, fp32 or bf16, not {precision!r}.")
     path = Path(checkpoint).expanduser()
-    header = read_header(path)
-    load = partial(_load, path, header, _checked_code(path, header, algorithm), backbone, precision)
+    stored = read_checkpoint(path)
+    code = _learner(path, stored.header, algorithm)
+    load = partial(_load, path, stored, code, backbone, precision)
     if device != "auto":
         return load(device)
-    if not (header.get("backbone") and torch.cuda.is_available()):
+    if not (stored.header.backbone and torch.cuda.is_available()):
         return load("cpu")
     try:
         return load("cuda")._rehearsed()
@@ -97,28 +102,62 @@ def load_model(
     return model
 
 
+def assemble(
+    checkpoint: Checkpoint,
+    learner: type[Learner],
+    preprocessor: Preprocessor,
+    factory: BackboneFactory | None,
+    device: torch.device,
+) -> Model:
+    """The checkpoint's model, from the parts that it only names."""
+    header, members, backbone = checkpoint.header, [], None
+    signature = header.signature
+    shape = (signature.features,) if signature.features else signature.shape
+    for _ in header.members:
+        if factory:
+            backbone = Featurizer(factory.build(shape[0]), shape, preprocessor.precision, device)
+        task = Task(
+            input_shape=shape,
+            classes=len(header.classes),
+            domains=len(header.train_domains),
+            scaler=preprocessor.scaler,
+            backbone=backbone,
+        )
+        members.append(learner(task, header.hparams))
+    model = Model(header, preprocessor, members)
+    own = {name: tensor for name, tensor in model.state_dict().items() if NOT_STORED.match(name)}
+    model.load_state_dict(own | checkpoint.tensors)
+    for member in members:
+        member.to(device)  # An algorithm's own `to` also moves its plain attributes.
+    return model.to(device).eval()
+
+
 @gpu_faults_explained()
 def _load(
     path: Path,
-    header: Mapping[str, Any],
-    code: type[Algorithm],
-    backbone: Location | None,
+    checkpoint: Checkpoint,
+    code: type[Learner],
+    location: Location | None,
     precision: str,
     where: str | torch.device,
 ) -> Model:
-    device = _usable(where)
+    header, device = checkpoint.header, _usable(where)
     # New networks draw their first weights, which must not move the caller's generator.
     with torch.random.fork_rng([]):
-        pretrained = _pretrained(path, header, backbone)
-        frozen = None if "input_shape" in header else pretrained
-        tuned = pretrained if isinstance(pretrained, Backbone) and not frozen else None
-        factory = BackboneFactory.pretrained(tuned) if tuned else None
-        trained, _ = load_checkpoint(path, code, factory)
-    precision = _precision(header, precision, device)
-    if featurizer := trained.backbone:
-        featurizer.bf16 = precision == "bf16"
-        featurizer.speed_up(device)  # As in training, since the kernels move bits.
-    return Model(trained, frozen, header, precision).to(device).eval()
+        network = _network(path, header, location)
+        precision = _precision(header, precision, device)
+        preprocessor = Preprocessor(header.signature, network.frozen, precision)
+        try:
+            return assemble(checkpoint, code, preprocessor, network.trainable, device)
+        except (KeyError, TypeError, RuntimeError) as error:
+            if is_gpu_fault(error):
+                raise
+            # load_state_dict's first line is only a heading.
+            cause = first_line(" ".join(str(error).split()))
+            raise InputError(
+                f"{path} does not fit {code.__name__} as it is now ({cause}). "
+                "Use the code and the backbone that it was trained with."
+            ) from error
 
 
 def _usable(device: str | torch.device) -> torch.device:
@@ -134,47 +173,58 @@ def _usable(device: str | torch.device) -> torch.device:
         ) from error
 
 
-def _checked_code(path: Path, header: Mapping[str, Any], given: object) -> type[Algorithm]:
-    if given is not None and not (isinstance(given, type) and issubclass(given, Algorithm)):
+def _learner(path: Path, header: Header, given: object) -> type[Learner]:
+    """A user's algorithm must be given: a checkpoint never chooses what is imported."""
+    if given is not None and not (isinstance(given, type) and issubclass(given, Learner)):
         raise InputError(f"`algorithm` must be your subclass of casn.Algorithm, not {given!r}.")
-    row = header["row"]
-    code = algorithm_of(path, row, given)
-    if code is not ALGORITHMS.get(row) and code.__name__.lower() != row:
+    row, version = header.row, header.version
+    if not (code := given or ALGORITHMS.get(row)):
+        raise InputError(
+            f"{path} holds the unknown algorithm {row}. If it is yours, give its class as "
+            "`algorithm=`, or to `casn predict` as --algorithm FILE.py:Class. Else upgrade CaSN."
+        )
+    if name_of(code) != row:
         raise InputError(f"{path} holds {row}, not {code.__name__}. Give that class, or none.")
-    version = str(header.get("version", code.version)).partition("-")[0]
     if version != str(code.version):
         log.warning("%s is of version %s of %s, now %s.", path, version, row, code.version)
     return code
 
 
-def _pretrained(
-    path: Path, header: Mapping[str, Any], location: Location | None
-) -> FrozenBackbone | None:
-    """A frozen backbone, or the architecture for a fine-tuned one."""
-    identity = header.get("backbone")
+def _network(path: Path, header: Header, location: Location | None) -> Network:
+    """A frozen backbone, or the architecture for one whose weights are in the checkpoint."""
+    identity, frozen = header.backbone, bool(header.signature.features)
     if identity and identity.get("preprocessing", PREPROCESSING) != PREPROCESSING:
         log.warning("%s was trained on images prepared as: %s.", path, identity["preprocessing"])
     if not identity or identity["name"] in SMALL_NETWORKS:
         if location is not None:
             raise InputError(f"{path} has no pretrained backbone. Leave `backbone` out.")
-        return None
-    frozen = "input_shape" not in header
+        return Network(trainable=BackboneFactory.named(identity["name"]) if identity else None)
     request = _request(path, identity, location, frozen)
     try:
-        text = "tokenizer" in identity
-        backbone = load_text_backbone(request.name) if text else load_backbone(request)
+        backbone = (
+            load_text_backbone(request.name) if header.takes_texts else load_backbone(request)
+        )
     except InputError as error:
         cause = str(error).removeprefix("model.backbone ")
         raise InputError(f"{path} needs its backbone: {cause} Or give it {ELSEWHERE}.") from error
     _compare(path, identity, request, backbone, frozen)
-    return backbone
+    if isinstance(backbone, Backbone) and not frozen:
+        return Network(trainable=BackboneFactory.pretrained(backbone))
+    return Network(frozen=backbone)
 
 
 def _request(
     path: Path, identity: Mapping[str, Any], location: Location | None, frozen: bool
 ) -> Request:
-    trained = identity["name"]
-    request = Request.again(trained, identity, frozen)
+    trained, file = identity["name"], identity.get("weights_file")
+    request = Request(
+        name=trained,
+        image_size=identity.get("image_size"),
+        weights=Path(file) if file and frozen else None,
+        architecture_only=bool(file) and not frozen,
+        pixels=identity.get("pixels"),
+        pooling=identity.get("pooling"),
+    )
     if names_function(trained):
         # A checkpoint never chooses what is imported.
         if not callable(location) or isinstance(location, nn.Module):
@@ -185,11 +235,7 @@ def _request(
         request = replace(request, function=location)
     elif location is not None and not isinstance(location, str | os.PathLike):
         raise InputError(f"{path} was trained on {trained}. Give a name or a path, or no backbone.")
-    elif (
-        location is not None
-        and "weights_file" in identity
-        and Path(location).expanduser().is_file()
-    ):
+    elif location is not None and file and Path(location).expanduser().is_file():
         request = replace(request, weights=Path(location).expanduser())
     elif location is not None:
         name = _located(trained, location)
@@ -211,7 +257,7 @@ def _compare(
     path: Path, trained: Mapping[str, Any], request: Request, backbone: FrozenBackbone, frozen: bool
 ) -> None:
     """Refuse a backbone that would give wrong labels, and warn of one that might."""
-    name, now = request.name, backbone.describe()
+    name, now = request.name, USUAL | backbone.describe()
     if frozen and now["weights"] != trained["weights"]:
         fix = f"Give a copy of those weights {ELSEWHERE}"
         if request.function:
@@ -221,17 +267,11 @@ def _compare(
             f"trained, so its labels would be wrong. {fix}."
         )
     for key in ("pixels", "pooling", "tokenizer", "max_tokens"):
-        if now.get(key) != trained.get(key):
+        if key in trained and now[key] != trained[key]:
             raise InputError(
                 f"{name} differs in its {key} from the {trained['name']} on which {path} was "
                 f"trained, so its labels would be wrong. Give a whole copy of that {ELSEWHERE}."
             )
-    if isinstance(backbone, Backbone) and backbone.uncorrected:
-        log.warning(
-            "%s was trained when %s got the wrong %s, and is used as it was trained. "
-            "A new sweep is free of that fault, and may score higher.",
-            *(path, name, " and ".join(backbone.uncorrected)),
-        )
     # A hub's model is known by its name and a folder by its config.json, so a mix cannot be told.
     key = "function" if request.function else "architecture"
     comparable = request.function or bool(local_path(name)) == bool(local_path(trained["name"]))
@@ -254,16 +294,16 @@ def _located(trained: str, location: str | os.PathLike[str]) -> str:
     return f"{library.lower()}:{model}"
 
 
-def _precision(header: Mapping[str, Any], asked: str, device: torch.device) -> str:
-    if not header.get("backbone"):
+def _precision(header: Header, asked: str, device: torch.device) -> str:
+    if not header.backbone:
         return "fp32"
     if asked != "auto":
         return asked
-    if header["precision"] == "bf16" and native_precision(device) != "bf16":
+    if header.precision == "bf16" and native_precision(device) != "bf16":
         log.warning(
             "This model was trained in bf16, which this %s lacks, so it runs in fp32 and close "
             "calls may fall otherwise. The precision bf16 emulates it, slowly.",
             "GPU" if device.type == "cuda" else "CPU",
         )
         return "fp32"
-    return "bf16" if header["precision"] == "bf16" else "fp32"
+    return "bf16" if header.precision == "bf16" else "fp32"

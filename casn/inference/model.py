@@ -1,31 +1,34 @@
-"""A trained network with all that it needs to label new input."""
+"""A trained model: a preprocessor, the members that it feeds, and a calibrator."""
 
 import logging
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from casn.algorithms.base import Algorithm
-from casn.data.images.feature_cache import SHARD_SIZE, FrozenBackbone
+from casn.algorithms.learner import Learner
 from casn.data.problems import Findings, counted
 from casn.errors import InputError
+from casn.inference.calibrator import Calibrator
+from casn.inference.checkpoint import Checkpoint, Header
 from casn.inference.evaluation import EvaluationResult, evaluate
 from casn.inference.images import Pictures
 from casn.inference.inputs import Features, Inputs, read_inputs
-from casn.inference.signature import Signature
+from casn.inference.preprocessor import Preprocessor
 from casn.inference.tabular import kept_columns
 from casn.inference.text import Texts
 from casn.inference.truth import Scoring, read_truth, split_answers
-from casn.models.backbones import Backbone
 from casn.models.device import exact_kernels, gpu_faults_explained
 from casn.models.text import TextBackbone
 
+NOT_STORED = re.compile(r"preprocessor\.frozen\.|members\.\d+\.standardise\.")
+"""A frozen backbone is loaded by its name, and a member's scaler is the preprocessor's."""
 PROGRESS_SECONDS = 10
 log = logging.getLogger("casn")
 
@@ -34,30 +37,21 @@ class Model(nn.Module):
     """A trained model, which is a `torch.nn.Module`. Get one from `load_model`."""
 
     def __init__(
-        self,
-        algorithm: Algorithm,
-        frozen: FrozenBackbone | None,
-        header: Mapping[str, Any],
-        precision: str,
+        self, header: Header, preprocessor: Preprocessor, members: Sequence[Learner]
     ) -> None:
         super().__init__()
-        self.frozen, self.algorithm = frozen, algorithm
-        self.classes: tuple[str, ...] = tuple(header["classes"])
+        if any(member.standardise is not preprocessor.scaler for member in members):
+            raise ValueError("A model's members must have been trained with its preprocessor.")
+        self.header, self.preprocessor = header, preprocessor
+        self.members, self.calibrator = nn.ModuleList(members), Calibrator()
+        self.classes: tuple[str, ...] = tuple(header.classes)
         """The names of the classes, in the order of the logits."""
-        self.precision = precision
+        self.precision = preprocessor.precision
         """The precision in which the backbone runs, `"fp32"` or `"bf16"`."""
-        self.input_shape: tuple[int, ...]
+        self.input_shape: tuple[int, ...] = header.signature.shape
         """The shape of one example: `(features,)` or `(channels, height, width)`. A text model
         takes features."""
-        if isinstance(frozen, Backbone):
-            self.input_shape = (3, frozen.image_size, frozen.image_size)
-        elif algorithm.standardise:
-            self.input_shape = tuple(algorithm.standardise.mean.shape)
-        else:
-            self.input_shape = tuple(header["input_shape"])
-        self._signature = Signature.of(header, self.input_shape)
-        self._scoring = Scoring.of(header)
-        self.columns: tuple[str, ...] = tuple(self._signature.columns)
+        self.columns: tuple[str, ...] = tuple(header.signature.columns)
         """The names of the feature columns, if it was trained on a table that had any."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -82,13 +76,9 @@ class Model(nn.Module):
                 f"The model takes batches in the shape (n, {', '.join(map(str, self.input_shape))})"
                 f", not {tuple(x.shape)}. Its `preprocess` makes one."
             )
-        x = x.to(self._device)
-        x = x.float() / 255 if x.ndim == 4 and not x.is_floating_point() else x.float()
-        if isinstance(self.frozen, Backbone):
-            x = x.contiguous(memory_format=torch.channels_last)
-            with torch.autocast(x.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-                x = self.frozen.of_pixels(x).float()
-        return self.algorithm.predict(x)
+        x = self.preprocessor(x.to(self._device))
+        members = cast(Sequence[Learner], self.members)
+        return self.calibrator([member.predict(x) for member in members])
 
     def preprocess(self, inputs: Inputs, *, decimal: str | None = None) -> Tensor:
         """Turn raw inputs into one batch, with which you can call the model yourself.
@@ -148,10 +138,10 @@ class Model(nn.Module):
         examples = self._read(inputs, decimal, findings, keep)
         kept = kept_columns(examples.table, keep)
         logits = self._logits(examples, findings)
-        best = logits.argmax(1, keepdim=True)
+        best = self.calibrator.decide(logits)
         chances = logits.double().softmax(1)
-        probability = chances.gather(1, best).flatten().numpy()
-        labels = np.array(self.classes, object)[best.flatten().numpy()]
+        probability = chances.gather(1, best[:, None]).flatten().numpy()
+        labels = np.array(self.classes, object)[best.numpy()]
         labels[np.isnan(probability)] = None
         columns = {"label": labels, "probability": probability}
         if probabilities:
@@ -206,14 +196,23 @@ class Model(nn.Module):
             >>> scores.domains["role"].tolist()
             ['train', 'train', 'train', 'train', 'train', 'new']
         """
-        findings, scoring = Findings(), self._scoring
-        inputs, answers = split_answers(inputs, self._signature, scoring, findings)
+        findings, scoring = Findings(), Scoring.of(self.header)
+        inputs, answers = split_answers(inputs, self.header.signature, scoring, findings)
         subgroup = [scoring.subgroup_column] if scoring.subgroup_column else []
         examples = self._read(inputs, decimal, findings, subgroup)
         if isinstance(inputs, np.ndarray) and answers:  # A data set's rows count from 1.
             examples.index += 1
-        truth = read_truth(answers or examples.table, self._signature, scoring, findings)
+        truth = read_truth(answers or examples.table, self.header.signature, scoring, findings)
         return evaluate(self._logits(examples, findings).numpy(), examples.index, truth, scoring)
+
+    def checkpoint(self) -> Checkpoint:
+        # Copies, as safetensors takes neither channels-last tensors nor tied ones.
+        tensors = {
+            name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in self.state_dict().items()
+            if not NOT_STORED.match(name)
+        }
+        return Checkpoint(self.header, tensors)
 
     def extra_repr(self) -> str:
         return f"classes={len(self.classes)}, input_shape={self.input_shape}, {self.precision}"
@@ -221,33 +220,25 @@ class Model(nn.Module):
     def _read(
         self, inputs: Inputs, decimal: str | None, findings: Findings, extras: Sequence[str] = ()
     ) -> Features | Pictures | Texts:
-        if isinstance(self.frozen, TextBackbone):
-            return Texts(inputs, self._signature, self.frozen, self.precision)
-        return read_inputs(
-            inputs, replace(self._signature, extras=tuple(extras)), decimal, findings
-        )
+        signature, frozen = self.header.signature, self.preprocessor.frozen
+        if isinstance(frozen, TextBackbone):
+            return Texts(inputs, signature, frozen, self.precision)
+        return read_inputs(inputs, replace(signature, extras=tuple(extras)), decimal, findings)
 
     @property
     def _device(self) -> torch.device:
-        return self.algorithm.classifier.weight.device
+        return next(self.members.parameters()).device
 
     @property
     def _batch_size(self) -> int:
-        """That of evaluation in training, since a kernel's rounding can depend on it."""
-        if isinstance(self.frozen, TextBackbone):
-            return SHARD_SIZE
-        if len(self.input_shape) == 1:
-            return 1024
-        if self.input_shape[0] != 3:  # The built-in digits, which are arrays and no files.
-            return 256
-        return 8 if self._device.type != "cuda" else 64 if self.frozen else 128
+        return self.preprocessor.batch_size(self._device)
 
     @torch.no_grad()
     def _rehearsed(self) -> "Model":
         """After a whole batch, whose memory torch then keeps for the real ones."""
-        if isinstance(self.frozen, TextBackbone):
-            texts = self._read(["a " * 512] * SHARD_SIZE, None, Findings())
-            ((_, batch),) = texts.batches(SHARD_SIZE)
+        if self.header.takes_texts:
+            texts = self._read(["a " * 512] * self._batch_size, None, Findings())
+            ((_, batch),) = texts.batches(self._batch_size)
         else:
             batch = torch.zeros(self._batch_size, *self.input_shape)
         with exact_kernels(self._device):

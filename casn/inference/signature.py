@@ -1,7 +1,7 @@
 """What a model takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from casn.data.tables.encoding import Encoder
@@ -10,8 +10,11 @@ from casn.data.tables.encoding import Encoder
 @dataclass(frozen=True, kw_only=True)
 class Signature:
     shape: tuple[int, ...]
-    columns: dict[str, int]
-    """Each feature column's width. Empty after training on arrays, and in early checkpoints."""
+    """Of one example, once it is read."""
+    features: int | None = None
+    """How many the members take, unless they take the image itself."""
+    columns: dict[str, int] = field(default_factory=dict)
+    """Each feature column's width. Empty after training on arrays."""
     answers: tuple[str, str]
     """The label's and the domain's column, which new input may have or lack."""
     image_column: str | None
@@ -25,19 +28,18 @@ class Signature:
     """Further columns of new input that are no features, where those go by their position."""
 
     @classmethod
-    def of(cls, header: Mapping[str, Any], shape: tuple[int, ...]) -> Self:
-        table, encoding = header.get("table", {}), header.get("encoding", {})
-        return cls(
-            shape=shape,
-            columns=dict(header.get("columns", ())),
-            answers=(table.get("label_column") or "label", table.get("domain_column") or "domain"),
-            image_column=table.get("image_column"),
-            image_path=table.get("image_path"),
-            text_column=table.get("text_column"),
-            pixel_range=tuple(table.get("pixel_range") or ()),
-            encoders=tuple(Encoder(**one) for one in encoding.get("columns", ())),
-            missing=tuple(encoding.get("missing", ())),
-        )
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        typed: dict[str, Any] = {
+            **{key: tuple(stored[key]) for key in ("shape", "answers", "pixel_range", "missing")},
+            "columns": dict(stored["columns"]),
+            "encoders": tuple(Encoder(**one) for one in stored["encoders"]),
+        }
+        return cls(**{**stored, **typed})
+
+    def stored(self) -> dict[str, Any]:
+        """The columns are pairs, as JSON's objects have no order."""
+        fields = asdict(self) | {"columns": list(self.columns.items())}
+        return {key: value for key, value in fields.items() if key != "extras"}
 
     @property
     def takes_images(self) -> bool:

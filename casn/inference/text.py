@@ -10,6 +10,7 @@ import torch
 from pandas.api.extensions import ExtensionArray
 from torch import Tensor
 
+from casn.data.images.feature_cache import embed
 from casn.data.open import is_table
 from casn.data.problems import Findings, listed
 from casn.data.tables.columns import TableFile
@@ -18,7 +19,6 @@ from casn.data.tables.reader import open_table, read_texts
 from casn.errors import InputError
 from casn.inference.signature import Signature
 from casn.inference.tabular import FrameTable, find_column
-from casn.models.device import exact_kernels
 from casn.models.text import TextBackbone
 
 TAKES = "Give the path of a table, a DataFrame, or a list of strings."
@@ -48,12 +48,9 @@ class Texts:
         self.place, self.table = table.place, table
 
     def batches(self, size: int) -> Iterator[tuple[list[int], Tensor]]:
-        device, bf16 = self.backbone.network.device, self.precision == "bf16"
         for start in range(0, len(self.texts), size):
-            mixed = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
-            with torch.no_grad(), exact_kernels(device), mixed:
-                features = self.backbone(self.texts[start : start + size])
-            yield list(range(start, start + len(features))), features.float()
+            features = embed(self.backbone, self.texts[start : start + size], self.precision)
+            yield list(range(start, start + len(features))), torch.from_numpy(features)
 
     def report(self, findings: Findings, strict: bool) -> None:
         if cut := self.backbone.cut_short(self.texts):

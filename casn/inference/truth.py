@@ -25,6 +25,7 @@ from casn.data.tables.npz import read_arrays
 from casn.data.tables.partitions import read_subgroups
 from casn.data.tables.reader import read_names
 from casn.errors import InputError
+from casn.inference.checkpoint import Header
 from casn.inference.inputs import Inputs
 from casn.inference.signature import Signature
 from casn.inference.tabular import FrameTable, find_column
@@ -41,14 +42,13 @@ class Scoring:
     val_domains: tuple[str, ...]
 
     @classmethod
-    def of(cls, header: Mapping[str, Any]) -> Self:
-        scoring = header.get("scoring", {})
+    def of(cls, header: Header) -> Self:
         return cls(
-            classes=tuple(header["classes"]),
-            positive=tuple(scoring.get("positive", ())),
-            subgroup_column=scoring.get("subgroup_column"),
-            train_domains=tuple(header["train_domains"]),
-            val_domains=tuple(header.get("val_domains", ())),
+            classes=tuple(header.classes),
+            positive=tuple(header.positive),
+            subgroup_column=header.subgroup_column,
+            train_domains=tuple(header.train_domains),
+            val_domains=tuple(header.val_domains),
         )
 
     def classes_of(self, labels: Sequence[str]) -> list[int]:

@@ -20,10 +20,12 @@ from casn.models.pretrained.libraries import (
     from_timm,
     from_torchvision,
 )
+from casn.models.pretrained.request import DECLARED, OWN, Loaded, Request, probe_image
 from casn.models.pretrained.request import IMAGE_SIZE as IMAGE_SIZE
-from casn.models.pretrained.request import Loaded, Request, probe_image
 
 _LOADERS = {"hf": from_transformers, "timm": from_timm, "torchvision": from_torchvision}
+USUAL = {"pixels": DECLARED, "pooling": OWN}
+"""A backbone's identity leaves these out."""
 
 
 class Backbone(nn.Module):
@@ -48,8 +50,6 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
         self.details: Mapping[str, str] = {}
         """Parts of its identity that most backbones lack."""
-        self.uncorrected: Sequence[str] = ()
-        """What it does wrong on purpose, as it did for a checkpoint: pixels, pooling or both."""
 
     def forward(self, images: Tensor) -> Tensor:
         return self.of_pixels(images / 255)
@@ -86,14 +86,21 @@ def load_backbone(source: str | Request) -> Backbone:
         loaded = load(request)
         backbone = _at_a_size_that_fits(loaded, request)
         backbone.architecture = "" if function else architecture_of(name)
-    details = {key: how for key, how in loaded.corrections.items() if request.allows(key)}
-    backbone.uncorrected = [key for key in loaded.corrections if key not in details]
+    how = {"pixels": loaded.pixels, "pooling": loaded.pooling}
+    details = {key: value for key, value in how.items() if value != USUAL[key]}
     if request.weights:
         details["weights_file"] = str(request.weights)
     if function:
         details["function"] = describe_function(function)
     backbone.details = details
     return backbone
+
+
+def stated_in_full(identity: dict[str, Any] | None) -> dict[str, Any] | None:
+    """For a checkpoint, where a pretrained backbone for images has its pixels and pooling."""
+    if identity and {"weights", "image_size"} <= identity.keys():
+        return USUAL | identity
+    return identity
 
 
 @torch.no_grad()
@@ -132,12 +139,10 @@ class BackboneFactory:
     augment: bool = False
 
     @classmethod
-    def named(cls, name: str, trained_as: Mapping[str, Any] | None = None) -> Self:
-        """`trained_as` is the identity in a checkpoint, which also has the trained weights."""
+    def named(cls, name: str) -> Self:
         if name in SMALL_NETWORKS:
             return cls(build=SMALL_NETWORKS[name])
-        request = Request.again(name, trained_as, frozen=False) if trained_as else name
-        return cls.pretrained(load_backbone(request))
+        return cls.pretrained(load_backbone(name))
 
     @classmethod
     def pretrained(cls, backbone: Backbone) -> Self:

@@ -15,24 +15,22 @@ class Featurizer(nn.Module):
     Mixed precision ends here, so heads, losses and penalties are in fp32.
     """
 
-    def __init__(self, network: nn.Module, input_shape: tuple[int, ...], precision: str) -> None:
+    def __init__(
+        self, network: nn.Module, shape: tuple[int, ...], precision: str, device: torch.device
+    ) -> None:
+        """It takes the layout and the kernels that suit `device`. They change rounding alone."""
         super().__init__()
         self.network, self.bf16 = network, precision == "bf16"
-        self.input_shape, self.channels_last = input_shape, False
         with torch.no_grad():
-            self.width: int = network.eval()(torch.zeros(1, *input_shape)).shape[1]
-        self.train()
-
-    def speed_up(self, device: torch.device) -> None:
-        """Take the layout and the kernels that suit the device. They change rounding alone."""
-        precision = "bf16" if self.bf16 else "fp32"
-        if len(self.input_shape) == 3 and gains_from_channels_last(device, precision):
-            self.channels_last = True
+            self.width: int = network.eval()(torch.zeros(1, *shape)).shape[1]
+        self.channels_last = len(shape) == 3 and gains_from_channels_last(device, precision)
+        if self.channels_last:
             for parameter in self.parameters():
                 if parameter.ndim == 4:
                     parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
             if gains_from_winograd(device, precision):
-                use_winograd(self.network)
+                use_winograd(network)
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -13,27 +13,6 @@ MARGIN = 1.001
 """An exact shift is this much longer than δ, because the constraint is a strict inequality."""
 
 
-class Standardise(nn.Module):
-    """Centres and scales each dimension. The statistics are buffers, so checkpoints keep them."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("std", torch.ones(width))
-
-    def fit(self, x: Tensor) -> None:
-        std, mean = torch.std_mean(x, dim=0, correction=0)
-        self.mean.copy_(mean)
-        # A dimension that is constant up to rounding must not have that rounding amplified.
-        self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, 1.0))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
-
-
 class Encoder(nn.Module):
     """φ: features to the mean and log variance of a Gaussian over the cause c."""
 

@@ -15,12 +15,14 @@ from casn.algorithms.base import Algorithm
 from casn.algorithms.hyperparameters import Regime
 from casn.algorithms.registry import ALGORITHMS
 from casn.data.builtin.synthetic import FACTORS, Sample, as_table, draw
-from casn.data.splits import OUT_SHARE, make_splits
+from casn.data.splits import OUT_SHARE
 from casn.hashing import derive_seed
 from casn.models.backbones import BackboneFactory
+from casn.models.network import Network
 from casn.synthetic.correlation import distance_correlation
+from casn.training import TrainerConfig
 from casn.training.process import isolated, using_threads
-from casn.training.trainer import Trainer, TrainerConfig
+from casn.training.trainer import Trainer
 
 log = logging.getLogger("casn")
 
@@ -102,10 +104,9 @@ def train(row: str, sample: Sample, degree: float, seed: int, steps: int) -> Alg
         seed=seed,
         steps=steps,
         eval_every=steps,
-        backbone=BackboneFactory(build=_mlp),
+        network=Network(trainable=BackboneFactory(build=_mlp)),
     )
-    splits = make_splits(data.domain, data.domains, data.domains, (), seed)
-    trainer = Trainer(data, splits, config, CPU)
+    trainer = Trainer(data, data.splits(data.domains, (), seed), config, CPU)
     for _ in trainer.train():
         pass
     return trainer.algorithm

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from casn.algorithms.base import Algorithm, risk
+from casn.algorithms.base import risk
 from casn.algorithms.bounds import derived_terms
+from casn.algorithms.learner import Learner
 from casn.data.dataset import Examples
 from casn.data.loaders import BatchRequest, Loader
 from casn.data.splits import RowsByDomain, Splits
@@ -20,31 +20,20 @@ def evaluated_steps(steps: int, eval_every: int) -> list[int]:
     return [*range(0, steps - 1, eval_every), steps - 1]
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """For one domain's rows in one split, in their order and on the CPU."""
-
-    logits: Tensor
-    labels: Tensor
+class DivergedError(ArithmeticError):
+    """A training loss or a validation output is no longer finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     step: int
     """Counted from 0, as in DomainBed: step 0 has had one update."""
-    predictions: dict[str, dict[str, Predictions]] = field(compare=False, repr=False)
-    """By domain, under `validation`, `val_domains`, `test` and `oracle`."""
+    logits: dict[str, dict[str, Tensor]] = field(compare=False, repr=False)
+    """On the CPU and by domain, under `validation`, `val_domains`, `test` and `oracle`."""
     scores: dict[str, dict[str, Scores]]
     """By domain, under the record's names: `in` for `test`, and `out` for the others."""
     metrics: dict[str, float]
     """`train/…` as means since the last evaluation, `bound/…` and `test/bound/…`."""
-
-    @property
-    def accuracy(self) -> dict[str, dict[str, float | None]]:
-        return {
-            split: {domain: its["accuracy"] for domain, its in domains.items()}
-            for split, domains in self.scores.items()
-        }
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ class Evaluator:
     seed: int
     augment_validation: bool
 
-    def evaluate(self, algorithm: Algorithm, step: int, losses: dict[str, Tensor]) -> Evaluation:
+    def evaluate(self, algorithm: Learner, step: int, losses: dict[str, Tensor]) -> Evaluation:
         algorithm.eval()
         splits, augmented_at = self.splits, step if self.augment_validation else None
         outputs = {
@@ -73,27 +62,33 @@ class Evaluator:
             if means := {name: mean.item() for name, mean in outputs[split][1].items()}:
                 means |= derived_terms(means, examples)
                 metrics |= {f"{prefix}/{name}": mean for name, mean in means.items()}
-        predictions: dict[str, dict[str, Predictions]] = {split: {} for split in outputs}
+        logits = {
+            split: {domain: its.cpu() for domain, (its, _) in by_domain.items()}
+            for split, (by_domain, _) in outputs.items()
+        }
+        # What happens on a held-out domain, overflow included, decides nothing.
+        if not all(
+            one.isfinite().all() for one in (*losses.values(), *logits["validation"].values())
+        ):
+            raise DivergedError(f"the loss or the outputs were not finite by step {step}")
         scores: dict[str, dict[str, Scores]] = {"in": {}, "out": {}}
-        for split, (by_domain, _) in outputs.items():
-            for domain, (logits, labels) in by_domain.items():
-                found = predictions[split][domain] = Predictions(logits.cpu(), labels.cpu())
-                rows = getattr(splits, split)[domain]
-                scores["in" if split == "test" else "out"][domain] = self._score(found, rows)
-        return Evaluation(step=step, predictions=predictions, scores=scores, metrics=metrics)
+        for split, by_domain in logits.items():
+            for domain, its in by_domain.items():
+                truth = self.data.truth(getattr(splits, split)[domain])
+                scores["in" if split == "test" else "out"][domain] = score(
+                    its.float().numpy(), *truth
+                )
+        return Evaluation(step=step, logits=logits, scores=scores, metrics=metrics)
 
-    def validation_loss(self, algorithm: Algorithm) -> float:
+    def validation_loss(self, algorithm: Learner) -> float:
         """The mean over the training domains of their validation rows' cross-entropy."""
         by_domain, _ = self._forward(algorithm.eval(), self.splits.validation)
         algorithm.train()
         return torch.stack([risk(*pair) for pair in by_domain.values()]).mean().item()
 
-    def _score(self, found: Predictions, rows: np.ndarray) -> Scores:
-        return score(found.logits.float().numpy(), *self.data.truth(rows))
-
     @torch.no_grad()
     def _forward(
-        self, algorithm: Algorithm, split: RowsByDomain, augmented_at: int | None = None
+        self, algorithm: Learner, split: RowsByDomain, augmented_at: int | None = None
     ) -> tuple[dict[str, tuple[Tensor, Tensor]], dict[str, Tensor]]:
         """On the device: each domain's logits and labels, and the bound terms over all of them."""
         # Its own generator, so that neither a held-out domain nor `eval_every` moves training.

@@ -1,4 +1,4 @@
-"""One training run under DomainBed's protocol."""
+"""One run of a network, under DomainBed's protocol."""
 
 import itertools
 import math
@@ -7,60 +7,35 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from casn.algorithms.base import Algorithm, Task
-from casn.algorithms.hyperparameters import HParams
+from casn.algorithms.base import Algorithm
+from casn.algorithms.learner import Task
 from casn.data.dataset import Dataset
-from casn.data.loaders import BatchRequest, make_loader, to_device
+from casn.data.loaders import BatchRequest, to_device
 from casn.data.splits import Splits
 from casn.hashing import derive_seed
-from casn.models.backbones import BackboneFactory
 from casn.models.featurizer import Featurizer
 from casn.training.averaging import AVERAGERS
 from casn.training.balance import BatchSampler
-from casn.training.evaluation import Evaluation, Evaluator
+from casn.training.base import BaseTrainer, TrainerConfig
+from casn.training.evaluation import DivergedError, Evaluation
 from casn.training.state import algorithm_state, random_state, restore_algorithm, restore_random
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainerConfig:
-    """With the data and its splits, all that determines a run's result."""
+class Trainer(BaseTrainer):
+    algorithm: Algorithm
 
-    algorithm: type[Algorithm]
-    hparams: HParams
-    seed: int
-    steps: int
-    eval_every: int
-    backbone: BackboneFactory | None = None
-    """Needed for images."""
-    precision: str = "fp32"
-    augment_validation: bool = False
-    batched_augmentation: bool = False
-    """Whether images come from the pixel cache, to be augmented on the device."""
-    domains_per_step: int | None = None
-    """None, or at least the number of training domains, means all."""
-
-
-class DivergedError(ArithmeticError):
-    """A training loss or a validation output is no longer finite."""
-
-
-class Trainer:
     def __init__(
         self, data: Dataset, splits: Splits, config: TrainerConfig, device: torch.device
     ) -> None:
-        self.splits, self.config, self.device = splits, config, device
-        self.loader = make_loader(data, config.backbone, device, config.batched_augmentation)
-        self.augments = bool(config.backbone and config.backbone.augment)
-        self.evaluator = Evaluator(
-            data, self.loader, splits, config.seed, self.augments and config.augment_validation
-        )
+        super().__init__(data, splits, config, device)
+        assert issubclass(config.algorithm, Algorithm)
         options = config.algorithm._options(config.hparams)
         seed = derive_seed("batches", config.seed)
         self.sampler = BatchSampler(
@@ -75,27 +50,22 @@ class Trainer:
         if device.type == "cuda":  # torch.manual_seed would reset every GPU's.
             torch.cuda.manual_seed(seed)
         shape, backbone = self.loader.shape, None
-        if config.backbone:
-            backbone = Featurizer(config.backbone.build(shape[0]), shape, config.precision)
-            backbone.speed_up(device)
+        if factory := config.network.trainable:
+            backbone = Featurizer(factory.build(shape[0]), shape, config.precision, device)
         task = Task(
             input_shape=shape,
             classes=len(data.classes),
             domains=len(splits.train),
             draws_domains=self.sampler.draws_domains,
+            scaler=self.preprocessor.scaler,
             backbone=backbone,
         )
         self.algorithm = config.algorithm(task, config.hparams).to(device)
-        if self.algorithm.standardise:
-            ((x, _),) = self.loader.load([(self.sampler.pool, None)])
-            self.algorithm.standardise.fit(x)
         self.averager = AVERAGERS[options["averaging"]](self.algorithm, config.steps)
         self.probe_steps = options["probe_steps"]
         waiting = backbone.parameters() if backbone and self.probe_steps else ()
         self.probed = [parameter for parameter in waiting if parameter.requires_grad]
         """The parameters that stay as they are for the first `probe_steps`."""
-        self.step = 0
-        """The next one."""
         self.losses: dict[str, list[Tensor | float]] = defaultdict(list)
         """Those since the last evaluation.
 
@@ -105,7 +75,6 @@ class Trainer:
         """
 
     def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
-        """Train to the end, pausing at each evaluation with `algorithm` as it was measured."""
         last, flushed = self.config.steps - 1, sys.float_info.min / 2 == 0
         # Adam's moments for dead units decay into denormals, which slow a CPU many times.
         torch.set_flush_denormal(True)
@@ -166,12 +135,10 @@ class Trainer:
         losses = {
             name: _stacked(values, self.device).mean() for name, values in self.losses.items()
         }
-        return check_finite(self.evaluator.evaluate(self.algorithm, step, losses), losses)
+        return self.evaluator.evaluate(self.algorithm, step, losses)
 
     def state(self) -> dict[str, Any]:
-        """Taken between steps, it lets a new trainer of the same run end as this one would."""
-        return {
-            "step": self.step,
+        return super().state() | {
             "losses": {name: _stacked(values, self.device) for name, values in self.losses.items()},
             "algorithm": algorithm_state(self.algorithm),
             "averager": self.averager.state(),
@@ -179,24 +146,15 @@ class Trainer:
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
         restore_algorithm(self.algorithm, state["algorithm"])
         for name, values in state["losses"].items():
             self.losses[name] = values.tolist() if values.is_cpu else list(values)
-        if "averager" in state:  # The first release had none.
-            self.averager.restore(state["averager"])
-        self.step = state["step"]
+        self.averager.restore(state["averager"])
         # The sampler runs ahead of training, so its draws are repeated and not saved.
         for step in range(self.step):
             self._draw(step)
         restore_random(state["random"], self.device)
-
-
-def check_finite(evaluation: Evaluation, losses: Mapping[str, Tensor]) -> Evaluation:
-    # What happens on a held-out domain, overflow included, decides nothing.
-    logits = [one.logits for one in evaluation.predictions["validation"].values()]
-    if not all(values.isfinite().all() for values in (*losses.values(), *logits)):
-        raise DivergedError(f"the loss or the outputs were not finite by step {evaluation.step}")
-    return evaluation
 
 
 def _stacked(losses: list[Any], device: torch.device) -> Tensor:

@@ -3,12 +3,15 @@ import pytest
 import torch
 from PIL import Image
 
-from casn.algorithms.base import Task
 from casn.algorithms.hyperparameters import Regime
+from casn.algorithms.learner import Task
 from casn.algorithms.registry import ALGORITHMS
 from casn.data.dataset import FeatureTable
 from casn.data.splits import make_splits
-from casn.training.trainer import Trainer, TrainerConfig
+from casn.inference.preprocessor import Standardise
+from casn.models.network import Network
+from casn.training import TrainerConfig
+from casn.training.trainer import Trainer
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +35,7 @@ def algorithm(hparams):
 
     def make(row, classes=4, domains=3, **changes):
         torch.manual_seed(0)
-        task = Task(input_shape=(8,), classes=classes, domains=domains)
+        task = Task(input_shape=(8,), classes=classes, domains=domains, scaler=Standardise(8))
         return ALGORITHMS[row](task, hparams(row, **changes)).double()
 
     return make
@@ -80,7 +83,7 @@ def make_trainer(table, hparams):
         data = data or table()
         config = TrainerConfig(
             algorithm=code or ALGORITHMS[row],
-            backbone=backbone,
+            network=Network(trainable=backbone),
             precision=precision,
             hparams=hparams(row, **{"lr": 1e-3, "batch_size": 8} | changes),
             augment_validation=augment_validation,

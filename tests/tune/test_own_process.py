@@ -55,7 +55,7 @@ def new_trainer(*arguments):
     seen.append(switches())
     raise RuntimeError("The meta device cannot train.")
 
-tune.trial.new_trainer = new_trainer
+tune.trial.trainer_for = new_trainer
 sweep = prepare(sys.argv[1], "out", (), None, None)
 manifest = sweep.open_record(None)[0].manifest
 trial = new_trial(manifest, Cell("erm", ("c",), 0), 0, default_config(sweep.rows["erm"]))

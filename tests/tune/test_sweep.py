@@ -16,7 +16,6 @@ from PIL import Image
 
 import casn
 from casn.data.images.feature_cache import cache_folder
-from casn.training.checkpoint import load_checkpoint
 from tune.events import Listener
 from tune.execution.on_ray import ClusterOptions, RayExecutor
 from tune.search.space import resolve_rows
@@ -173,7 +172,7 @@ def test_fine_tuning_a_users_algorithm_under_leave_one_out(
     (kept,) = (tmp_path / "ray/checkpoints").iterdir()
     assert kept.read_bytes() == (tmp_path / "loop/checkpoints" / kept.name).read_bytes()
     code = resolve_rows(small(**settings))["smooth"].code.algorithm
-    assert load_checkpoint(kept, code)[0].predict(torch.rand(5, 3, 224, 224)).shape == (5, 2)
+    assert casn.load_model(kept, algorithm=code)(torch.rand(5, 3, 224, 224)).shape == (5, 2)
     for change, message in (
         ({"model__frozen": True}, "was fine-tuned and is now frozen"),
         ({"train__augment_validation": True}, "augment_validation was false"),

@@ -8,7 +8,7 @@ import pytest
 
 import casn
 from casn.algorithms.erm import ERM
-from casn.training.checkpoint import read_header
+from casn.inference.checkpoint import read_checkpoint
 
 
 def test_a_file_that_appears_during_training_is_kept(cli, small, tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_a_final_model_trains_on_the_domains_that_may_train(
     cli("best", tmp_path / "sweep", "--all-domains", "--spec", tmp_path / "all.yaml")
     cli("train", tmp_path / "all.yaml", "--checkpoint", tmp_path / "trained.st")
     for checkpoint in (refitted, tmp_path / "trained.st"):
-        assert "".join(read_header(checkpoint)["train_domains"]) == expected
+        assert "".join(read_checkpoint(checkpoint).header.train_domains) == expected
 
 
 def test_the_spec_for_all_domains_leaves_out_one_with_test_rows_alone(
@@ -60,4 +60,4 @@ def test_the_spec_for_all_domains_leaves_out_one_with_test_rows_alone(
     cli("best", tmp_path / "sweep", "--all-domains", "--spec", tmp_path / "all.yaml")
     done = cli("train", tmp_path / "all.yaml", "--checkpoint", tmp_path / "all.st")
     assert done.status == 0, done.err
-    assert read_header(tmp_path / "all.st")["train_domains"] == ["a", "b"]
+    assert read_checkpoint(tmp_path / "all.st").header.train_domains == ["a", "b"]

@@ -50,27 +50,24 @@ def _to_onnx(checkpoint: Path, output: Path, algorithm: str | None, backbone: st
             f"ONNX needs the extra casn[onnx], and {absent[0]} is not installed. "
             f"Run: pip install {' '.join(ONNX_LIBRARIES)}"
         )
-    from casn.training.checkpoint import read_header
     from tune.export.onnx_model import save_onnx
 
     model, _ = open_model(checkpoint, algorithm, backbone, "fp32", "cpu")
-    header = read_header(checkpoint)
     remarks = (
         "On made-up examples under onnxruntime, the largest difference from the model's "
-        f"probabilities was {save_onnx(model, header, output):.1e}."
+        f"probabilities was {save_onnx(model, output):.1e}."
     )
-    if header.get("backbone") and header["precision"] == "bf16":
+    if model.header.backbone and model.header.precision == "bf16":
         remarks += " It runs in fp32, as `casn predict --precision fp32` does. Training used bf16."
     return remarks
 
 
 def _to_mlflow(checkpoint: Path, output: Path, algorithm: str | None, backbone: str | None) -> str:
     from casn.models.convnets import SMALL_NETWORKS
-    from casn.training.checkpoint import read_header
     from tune.export.mlflow_model import save_model
 
-    _, own = open_model(checkpoint, algorithm, backbone, "fp32", "cpu")  # So that it does load.
+    model, own = open_model(checkpoint, algorithm, backbone, "fp32", "cpu")
     save_model(checkpoint, output, algorithm=own.algorithm, backbone=own.backbone, files=own.files)
-    name = own.backbone or (read_header(checkpoint).get("backbone") or {}).get("name")
+    name = own.backbone or (model.header.backbone or {}).get("name")
     needs = f" That needs the backbone {name}." if name and name not in SMALL_NETWORKS else ""
     return f"Load it with mlflow.pyfunc.load_model.{needs}"

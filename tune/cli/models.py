@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -67,6 +67,7 @@ def open_model(
     precision: str,
     device: str,
 ) -> "tuple[Model, OwnCode]":
+    from casn.algorithms.base import Algorithm
     from casn.inference.loading import load_model
     from tune.search.rows import load_entry
     from tune.spec.plugins import user_function
@@ -89,7 +90,7 @@ def open_model(
                 raise _wrong("--backbone", backbone, error) from None
         model = load_model(
             checkpoint,
-            algorithm=code.algorithm if code else None,
+            algorithm=cast(type[Algorithm], code.algorithm) if code else None,
             backbone=function.function if function else backbone,
             device=device.lower(),
             precision=precision.lower(),

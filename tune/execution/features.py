@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from casn.data.images.feature_cache import FeatureCache, FrozenBackbone, Shard, embed
+from casn.data.images.feature_cache import FeatureCache, Shard, embed
 from casn.errors import InputError, first_line
 from casn.models.device import UnusableGpuError, is_gpu_fault, warn_of_emulated_bf16
+from casn.models.network import FrozenBackbone
 from tune.execution.gpus import Gpu, own_gpu
 from tune.execution.nodes import NodePool
 from tune.progress import feature_progress

@@ -7,8 +7,9 @@ import torch
 
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset
-from casn.data.images.feature_cache import FeatureCache, FrozenBackbone, embed
+from casn.data.images.feature_cache import FeatureCache, embed
 from casn.models.device import gpu_faults_explained, native_precision
+from casn.models.network import FrozenBackbone
 from tune.events import Listener
 from tune.progress import feature_progress
 from tune.search.queue import TrialQueue, TrialRequest

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset, ImageFolder
-from casn.data.images.feature_cache import FeatureCache, FrozenBackbone
+from casn.data.images.feature_cache import FeatureCache
+from casn.models.network import FrozenBackbone
 from tune.events import Listener
 from tune.execution import features
 from tune.execution.connect import connected

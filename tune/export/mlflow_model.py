@@ -8,11 +8,9 @@ import zipfile
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import mlflow.pyfunc
 import numpy as np
-import safetensors
 from mlflow.models import Model, ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
 
@@ -20,8 +18,7 @@ from casn._shadowing import ROOT
 from casn._version import __version__
 from casn.data.tables.columns import pattern_fields
 from casn.files import new_output, write_atomically
-from casn.inference.signature import Signature
-from casn.training.checkpoint import read_header
+from casn.inference.checkpoint import Header, read_checkpoint
 
 LOADER = "casn_pyfunc"
 LOADER_SOURCE = '''"""Loads a CaSN model, with the copy of the package beside this file unless one is installed."""
@@ -60,8 +57,8 @@ def save_model(
     by their paths. Without them, whoever loads the model gives those two in `model_config`.
     `link` saves disk space, and is for a checkpoint that nobody will write over.
     """
-    header = read_header(checkpoint)
-    libraries = LIBRARIES + (BACKBONE_LIBRARIES if header.get("backbone") else ())
+    header = read_checkpoint(checkpoint).header
+    libraries = LIBRARIES + (BACKBONE_LIBRARIES if header.backbone else ())
     config = {"algorithm": algorithm, "backbone": backbone, "device": "auto", "precision": "auto"}
     code = {**(files or {}), f"{LOADER}.py": LOADER_SOURCE.encode(), "casn.zip": _package()}
     with new_output(output, folder=True) as folder, tempfile.TemporaryDirectory() as scratch:
@@ -73,10 +70,8 @@ def save_model(
             data_path=checkpoint,
             code_paths=list(Path(scratch).iterdir()),
             # As `signature`, it would bring a warning that there is no example of the user's data.
-            mlflow_model=Model(
-                signature=ModelSignature(_inputs(checkpoint, header), _outputs(header))
-            ),
-            metadata={key: header.get(key) for key in ("row", "classes", "train_domains")}
+            mlflow_model=Model(signature=ModelSignature(_inputs(header), _outputs(header))),
+            metadata={key: getattr(header, key) for key in ("row", "classes", "train_domains")}
             | {"casn_version": __version__},
             model_config=config,
             # PyPI has no local versions, such as +cpu.
@@ -89,29 +84,27 @@ def save_model(
                 (folder / "link").replace(folder / "data" / checkpoint.name)
 
 
-def _inputs(checkpoint: Path, header: Mapping[str, Any]) -> Schema:
+def _inputs(header: Header) -> Schema:
     """Columns are of any type, and our reader checks them.
 
     pandas reads one column as integers, floats or objects by where a file has gaps, and MLflow
     converts none of these to another.
     """
-    signature = Signature.of(header, ())
-    if "tokenizer" in (header.get("backbone") or {}):
+    signature = header.signature
+    if header.takes_texts:
         names = [signature.text_column or "text"]
     elif signature.image_path:  # Either the pattern's columns or the images themselves.
         names = [*pattern_fields(signature.image_path), signature.image_column or "image"]
         return Schema([ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(names)])
-    elif header.get("backbone") or "input_shape" in header:
+    elif signature.takes_images:
         names = [signature.image_column or "image"]
     elif not (names := list(signature.columns)):
-        with safetensors.safe_open(checkpoint, framework="pt") as file:
-            shape = file.get_slice("standardise.mean").get_shape()
-        return Schema([TensorSpec(np.dtype(np.float32), (-1, *shape))])
+        return Schema([TensorSpec(np.dtype(np.float32), (-1, *signature.shape))])
     return Schema([ColSpec(AnyType(), name) for name in names])
 
 
-def _outputs(header: Mapping[str, Any]) -> Schema:
-    numbers = ["probability", *(f"p:{name}" for name in header["classes"])]
+def _outputs(header: Header) -> Schema:
+    numbers = ["probability", *(f"p:{name}" for name in header.classes)]
     return Schema([ColSpec("string", "label"), *(ColSpec("double", name) for name in numbers)])
 
 

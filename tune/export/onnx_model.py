@@ -4,7 +4,7 @@ import copy
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ from casn._version import __version__
 from casn.errors import InputError, first_line
 from casn.files import new_output
 from casn.inference.model import Model
-from casn.inference.signature import Signature
+from casn.inference.preprocessor import Preprocessor
 from casn.models.featurizer import Featurizer
 from casn.models.text import TextBackbone
 from casn.models.winograd import WinogradConv2d
@@ -59,28 +59,30 @@ class _Form:
 
 
 class _Answers(nn.Module):
-    """The probabilities, and the likeliest class or else one past the last."""
+    """The probabilities, and the model's class or else one past the last."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        if isinstance(self.model.frozen, TextBackbone) and mask is not None:
-            x = self.model.frozen.of_tokens(x, mask)
+        frozen = self.model.preprocessor.frozen
+        if isinstance(frozen, TextBackbone) and mask is not None:
+            x = frozen.of_tokens(x, mask)
         logits = self.model(x.permute(0, 3, 1, 2) if x.ndim == 4 else x)
         # A runtime's ReLU may turn a NaN into 0, so the input is looked at too.
         finite = (logits if x.ndim == 4 else torch.cat([logits, x], 1)).isfinite().all(1)
         chances = torch.where(finite[:, None], logits.softmax(1), torch.nan)
-        return chances, torch.where(finite, logits.argmax(1), len(self.model.classes))
+        answer = self.model.calibrator.decide(logits)
+        return chances, torch.where(finite, answer, len(self.model.classes))
 
 
-def save_onnx(model: Model, header: Mapping[str, Any], output: Path) -> float:
+def save_onnx(model: Model, output: Path) -> float:
     """Write `model`, loaded in fp32 on the CPU. Gives the largest difference in a probability."""
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     if size >= onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError(f"This model has {size / 1e9:.1f} GB, and an ONNX file holds 2. {INSTEAD}")
-    form = _form(model, Signature.of(header, model.input_shape))
+    form = _form(model.preprocessor)
     with _quiet("casn"):  # The probes are strange on purpose.
         expected = model.probabilities(form.probes).to_numpy()
     try:
@@ -102,27 +104,31 @@ def save_onnx(model: Model, header: Mapping[str, Any], output: Path) -> float:
     return difference
 
 
-def _form(model: Model, signature: Signature) -> _Form:
-    if isinstance(model.frozen, TextBackbone):
-        return _text_form(model.frozen)
-    rng = np.random.default_rng(0)
+def _form(preprocessor: Preprocessor) -> _Form:
+    if isinstance(preprocessor.frozen, TextBackbone):
+        return _text_form(preprocessor.frozen)
+    signature, rng = preprocessor.signature, np.random.default_rng(0)
     if signature.takes_images:
-        channels, height, width = model.input_shape
+        channels, height, width = signature.shape
         tints = rng.uniform(50, 200, (3, 1, 1, channels))
         pixels = rng.normal(tints, 40, (3, height, width, channels)).clip(0, 255).astype(np.uint8)
         colours = {1: "grey", 2: "its red and green"}.get(channels, "RGB")
-        deep = " Scale deep pixels from {:g} to {:g} onto 0 to 255." * bool(signature.pixel_range)
+        deep = ""
+        if signature.pixel_range:
+            deep = " Scale deep pixels from {:g} to {:g} onto 0 to 255.".format(
+                *signature.pixel_range
+            )
         return _Form(
             preprocessing=f"`image` is uint8 (n, {height}, {width}, {channels}). Turn each image "
             f"upright by its EXIF tag, lay it on white if it is transparent, take {colours}, and "
             f"resize it to {width} × {height} with Pillow's BILINEAR, without cropping."
-            f"{deep.format(*signature.pixel_range)} The model does the normalising.",
+            f"{deep} The model does the normalising.",
             probes=pixels.transpose(0, 3, 1, 2),
             feed={"image": pixels},
             traced={"image": pixels},
         )
-    assert model.algorithm.standardise is not None
-    mean, std = model.algorithm.standardise.mean.numpy(), model.algorithm.standardise.std.numpy()
+    assert preprocessor.scaler is not None
+    mean, std = preprocessor.scaler.mean.numpy(), preprocessor.scaler.std.numpy()
     x = (mean + std * rng.normal(size=(64, len(mean)))).astype(np.float32)
     if not signature.columns:
         return _Form(
@@ -133,7 +139,7 @@ def _form(model: Model, signature: Signature) -> _Form:
             traced={"x": x},
         )
     columns = Columns(signature, f"{INNER}x", OUTPUTS)
-    probes, feed = columns.probes(mean, std)
+    probes, feed = columns.probes(x)
     fills = "fills gaps, codes categories and standardises"
     return _Form(
         preprocessing="Each input is a raw column; `columns` has its name in the table. Numbers "

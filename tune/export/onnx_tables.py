@@ -16,7 +16,6 @@ from casn.inference.signature import Signature
 
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 UNKNOWN = "a category that the model has never seen"
-PROBES = 64
 
 
 class Columns:
@@ -42,21 +41,20 @@ class Columns:
             blocks += read(name, encoder)
         self.nodes.append(helper.make_node("Concat", blocks, [output], axis=1))
 
-    def probes(self, mean: np.ndarray, std: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """Made-up rows with gaps and strange categories, for the model and for the graph."""
+    def probes(self, drawn: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """These features as rows with gaps and strange categories, for the model and the graph."""
         rng, start, cells = np.random.default_rng(0), 0, dict[str, Any]()
-        drawn = (mean + std * rng.normal(size=(PROBES, len(mean)))).astype(np.float32)
         for encoder in self.encoders:
             if encoder.categories is not None:
                 spellings = [*self._spellings(encoder), *self.signature.missing, "", UNKNOWN]
-                values = np.resize(rng.permutation(np.array(spellings, object)), PROBES)
+                values = np.resize(rng.permutation(np.array(spellings, object)), len(drawn))
             elif encoder.width > 1:
                 values = drawn[:, start : start + encoder.width]
             else:
                 values = drawn[:, start].copy()
                 if self.signature.encoders:
                     gaps = [math.nan, *self._sentinels()]
-                    values[rng.choice(PROBES, len(gaps))] = gaps
+                    values[rng.choice(len(drawn), len(gaps))] = gaps
             cells[encoder.name], start = values, start + encoder.width + encoder.flag
         frame = pd.DataFrame({name: list(values) for name, values in cells.items()})
         return frame, {name: cells[column] for column, name in self.names.items()}

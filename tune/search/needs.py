@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from casn.algorithms.base import Algorithm
 from casn.algorithms.hyperparameters import Choice, Regime, Search
+from casn.algorithms.learner import Learner
+from casn.algorithms.reference import Reference
 from casn.training.evaluation import evaluated_steps
 from tune.spec.model import regime_of
 from tune.spec.schema import Spec, spec_error
@@ -12,11 +13,11 @@ SWAD_EVALUATIONS = 50
 
 
 def check_needs(
-    spec: Spec, row: str, algorithm: type[Algorithm], space: Mapping[str, Search]
+    spec: Spec, row: str, algorithm: type[Learner], space: Mapping[str, Search]
 ) -> None:
     """Refuse a row or an option that cannot act."""
     regime = regime_of(spec)
-    if not algorithm.trains_network and regime is not Regime.FEATURES:
+    if issubclass(algorithm, Reference) and regime is not Regime.FEATURES:
         raise spec_error(
             spec,
             f"{row} needs a table or frozen features, and cannot train a backbone. Remove it from "
@@ -37,7 +38,7 @@ def check_needs(
 
 
 def option_warnings(
-    spec: Spec, algorithm: type[Algorithm], space: Mapping[str, Search]
+    spec: Spec, algorithm: type[Learner], space: Mapping[str, Search]
 ) -> Iterator[str]:
     steps = spec.train.steps
     if (probe := _longest_probe(algorithm, space)) >= steps:
@@ -55,11 +56,11 @@ def option_warnings(
         )
 
 
-def _tries(algorithm: type[Algorithm], space: Mapping[str, Search], name: str, value: str) -> bool:
+def _tries(algorithm: type[Learner], space: Mapping[str, Search], name: str, value: str) -> bool:
     return name in space and not algorithm._declares(name) and space[name].nearest(value) == value
 
 
-def _longest_probe(algorithm: type[Algorithm], space: Mapping[str, Search]) -> int:
+def _longest_probe(algorithm: type[Learner], space: Mapping[str, Search]) -> int:
     search = None if algorithm._declares("probe_steps") else space.get("probe_steps")
     if search is None:
         return 0

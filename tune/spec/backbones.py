@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from analysis.record.rows import backbone_label
 from casn.data.dataset import Dataset
+from casn.models.network import Network
 from tune.spec import model
-from tune.spec.model import Network
 from tune.spec.schema import Spec, spec_error
 
 Networks = Mapping[str | None, Network]

@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from casn.algorithms.hyperparameters import Regime
 from casn.data.dataset import Dataset, ImageArray, ImageFolder, TextTable
 from casn.data.images.augment import AUGMENTATION, BATCHED_AUGMENTATION
 from casn.data.images.decode import PREPROCESSING
-from casn.data.images.feature_cache import FrozenBackbone, describe_backbone
+from casn.data.images.feature_cache import describe_backbone
 from casn.errors import InputError, with_full_stop
 from casn.models.backbones import Backbone, BackboneFactory, load_backbone
 from casn.models.convnets import SMALL_IMAGE_SIZE, SMALL_NETWORKS
 from casn.models.names import local_path, names_function, parse_name
+from casn.models.network import Network
 from casn.models.pretrained.request import Request
 from casn.models.text import EXAMPLE, TextBackbone, load_text_backbone
 from tune.spec.plugins import UserFunction, place_in_user_code, user_function
@@ -24,16 +24,6 @@ from tune.spec.schema import Spec, spec_error
 MAX_IMAGE_SIZE = 2048
 SMALL_DATASETS = ("colored-mnist", "rotated-mnist")
 log = logging.getLogger("casn")
-
-
-@dataclass(frozen=True)
-class Network:
-    """A table has none of these."""
-
-    identity: dict[str, Any] | None = None
-    """For the manifest and the trials' keys."""
-    frozen: FrozenBackbone | None = None
-    trainable: BackboneFactory | None = None
 
 
 def backbone_name(spec: Spec) -> str | None:

@@ -17,6 +17,7 @@ from typing import Any
 from casn._shadowing import ROOT
 from casn.algorithms.base import Algorithm
 from casn.algorithms.declaration import check_declaration
+from casn.algorithms.learner import Learner
 from casn.errors import first_line, suggest
 from casn.hashing import digest
 
@@ -26,7 +27,7 @@ LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "p
 
 @dataclass(frozen=True)
 class Code:
-    algorithm: type[Algorithm]
+    algorithm: type[Learner]
     version: int | str
     pickled: bytes | None = None
     """The class by value, so that workers need not have its files and never see later edits."""

@@ -18,14 +18,12 @@ from casn.files import cache_root, write_atomically
 from casn.hashing import digest
 from casn.models.backbones import Backbone
 from casn.models.device import exact_kernels
-from casn.models.text import TextBackbone
+from casn.models.network import FrozenBackbone
 
 SHARD_SIZE = 64
 """Examples to a cache file, and so the most work that an interrupt costs each worker."""
-CACHE_FORMAT = 2
-"""Format 1 stored features without checking that their images were still the same."""
-
-FrozenBackbone = Backbone | TextBackbone
+CACHE_VERSION = 2
+"""Raise it if the same backbone now gives an example other features."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class FeatureCache:
         self, data: ImageFolder | TextTable, backbone: Mapping[str, Any], precision: str
     ) -> None:
         self.data = data
-        self.folder = cache_folder() / digest(without_name(backbone), precision, CACHE_FORMAT)
+        self.folder = cache_folder() / digest(without_name(backbone), precision, CACHE_VERSION)
         self.size, self.noun = len(data.y), "texts" if isinstance(data, TextTable) else "images"
         self.shards: list[Shard] = []
         # A shard has one class of one domain, so a new example costs that group at most. A folder
@@ -114,6 +112,15 @@ def embed(backbone: FrozenBackbone, files: Sequence[Any], precision: str) -> np.
     with exact_kernels(device), torch.autocast(device.type, torch.bfloat16, precision == "bf16"):
         features = torch.cat([backbone(batch).float() for batch in batches])
     return features.cpu().numpy()
+
+
+def features_of(
+    data: ImageFolder | TextTable, backbone: FrozenBackbone, precision: str
+) -> FeatureTable:
+    """In this process, and without the cache."""
+    files = [_example(data, row) for row in range(len(data.y))]
+    shards = (files[start : start + SHARD_SIZE] for start in range(0, len(files), SHARD_SIZE))
+    return data.with_features(np.concatenate([embed(backbone, one, precision) for one in shards]))
 
 
 def _example(data: ImageFolder | TextTable, row: int) -> ImageSource | str:

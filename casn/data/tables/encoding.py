@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -81,31 +81,28 @@ def encode(
     return x
 
 
-def encode_for_training(data: Dataset, rows: np.ndarray) -> tuple[Dataset, dict[str, Any]]:
-    """The data as the trainer takes it, and what a checkpoint needs to treat new input alike."""
-    if not isinstance(data, FeatureTable):
-        return data, {"columns": ()}
-    if not data.columns or not (data.categories or data.missing or np.isnan(data.x.min())):
-        return data, {"columns": data.columns}
+def fit_encoders(data: Dataset, rows: np.ndarray) -> tuple[Encoder, ...]:
+    """One for each column, unless the data is no table or has only numbers without gaps."""
+    if not isinstance(data, FeatureTable) or not data.columns:
+        return ()
+    if not (data.categories or data.missing or np.isnan(data.x.min())):
+        return ()
     names, widths = zip(*data.columns, strict=True)
-    blocks = list(_cut(np.asfortranarray(data.x), widths))
-    encoders = [
-        Encoder.fit(name, values[rows], data.categories.get(name))
-        for name, values in zip(names, blocks, strict=True)
-    ]
-    x = encode(encoders, blocks, data.categories)
-    if not x.shape[1]:
+    blocks = zip(names, _cut(np.asfortranarray(data.x[rows]), widths), strict=True)
+    encoders = tuple(Encoder.fit(name, block, data.categories.get(name)) for name, block in blocks)
+    if not any(one.width or one.flag for one in encoders):
         raise InputError(
             "the training rows have nothing to learn from: each feature is empty there, or has "
             f"no category with {MIN_COUNT} rows. Check the columns with `casn data check`"
         )
-    header = {
-        "columns": data.columns,
-        "encoding": {"columns": [asdict(one) for one in encoders], "missing": data.missing},
-    }
-    # The first release passes numbers on as they are, and refuses gaps.
-    changed = data.missing or any(one.flag or one.categories is not None for one in encoders)
-    return FeatureTable(**data.base_fields(), x=x), header | ({"format": 2} if changed else {})
+    return encoders
+
+
+def encode_table(data: Dataset, encoders: Sequence[Encoder]) -> Dataset:
+    if not (isinstance(data, FeatureTable) and encoders):
+        return data
+    blocks = list(_cut(np.asfortranarray(data.x), [width for _, width in data.columns]))
+    return FeatureTable(**data.base_fields(), x=encode(encoders, blocks, data.categories))
 
 
 def _plain(category: str) -> str:

@@ -12,7 +12,14 @@ from torch import Tensor, nn
 from casn.errors import InputError
 from casn.models.names import parse_name
 from casn.models.pretrained.pixels import Measurement, Normalisation
-from casn.models.pretrained.request import Loaded, Request, probe_image
+from casn.models.pretrained.request import (
+    DECLARED,
+    MEAN_OF_TOKENS,
+    OWN,
+    Loaded,
+    Request,
+    probe_image,
+)
 
 
 @contextmanager
@@ -68,44 +75,38 @@ def from_transformers(request: Request) -> Loaded:
             "Use an image model, such as hf:facebook/dinov2-small."
         )
     processor = transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
-    measured, corrections = Measurement(processor), {}
-    pixels = Normalisation([0.0], [1.0])
+    measured, pixels, how = Measurement(processor), Normalisation([0.0], [1.0]), DECLARED
     if getattr(processor, "do_normalize", False):
         pixels = Normalisation(processor.image_mean, processor.image_std)
-    if not measured.agrees_with(pixels):
-        found = measured.normalisation()
-        corrections["pixels"] = str(found)
-        if request.allows("pixels"):
-            if found is None:
-                raise InputError(
-                    f"model.backbone {request.name} has a processor that does more than to resize "
-                    "an image and to shift and scale its channels. Use another backbone, or wrap "
-                    "this one in your own module:function."
-                )
-            pixels = found
+    if request.pixels != DECLARED and not measured.agrees_with(pixels):
+        if (found := measured.normalisation()) is None:
+            raise InputError(
+                f"model.backbone {request.name} has a processor that does more than to resize "
+                "an image and to shift and scale its channels. Use another backbone, or wrap "
+                "this one in your own module:function."
+            )
+        pixels, how = found, str(found)
     own_size = getattr(network.config, "image_size", None)
     own_size = own_size if isinstance(own_size, int) else measured.size
-    averages = _needs_mean_of_tokens(network, measured.size, own_size)
-    if averages:
-        corrections["pooling"] = "mean of the tokens"
+    pooling = request.pooling or _pooling(network, measured.size, own_size)
 
     def at(size: int) -> nn.Module:
-        pooled = _Pooled(network, averages and request.allows("pooling"))
+        pooled = _Pooled(network, pooling == MEAN_OF_TOKENS)
         if request.image_size and size != own_size and _output(network, size) is None:
             pooled.options = {"interpolate_pos_encoding": True}
         return pooled
 
-    return Loaded(at, pixels.mean, pixels.std, own_size, pixels.bgr, corrections)
+    return Loaded(at, pixels.mean, pixels.std, own_size, pixels.bgr, how, pooling)
 
 
-def _needs_mean_of_tokens(network: Any, *sizes: int) -> bool:
+def _pooling(network: Any, *sizes: int) -> str:
     """Without a class token, the first token is just the top left patch."""
     if any(re.search("cls_|class_", name) for name, _ in network.named_parameters()):
-        return False
+        return OWN
     output = next(filter(None, (_output(network, size) for size in sizes)), None)
     if output is None or getattr(output, "pooler_output", None) is not None:
-        return False
-    return bool(output.last_hidden_state.ndim == 3)
+        return OWN
+    return MEAN_OF_TOKENS if output.last_hidden_state.ndim == 3 else OWN
 
 
 @torch.no_grad()

@@ -1,14 +1,17 @@
 """What each source of image networks is asked for, and what it gives."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 IMAGE_SIZE = 224
+DECLARED = "declared"
+"""The pixels that a model's settings ask for. Any others were measured, and are spelt out."""
+OWN, MEAN_OF_TOKENS = "own", "mean of the tokens"
+"""The poolings. A network's own is its pooled output, its first token or its feature map's mean."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,27 +25,13 @@ class Request:
     """The caller has the weights that once came from such a file."""
     function: Callable[[], nn.Module] | None = None
     """The user's, which `name` names."""
-    trained_as: Mapping[str, Any] | None = None
-    """The identity in a checkpoint or sweep. A correction that it lacks is not made."""
-
-    @classmethod
-    def again(cls, name: str, identity: Mapping[str, Any], frozen: bool) -> Self:
-        """For a checkpoint's backbone. If that was not frozen, the checkpoint has its weights."""
-        file = identity.get("weights_file")
-        return cls(
-            name=name,
-            image_size=identity.get("image_size"),
-            weights=Path(file) if file and frozen else None,
-            architecture_only=bool(file) and not frozen,
-            trained_as=identity,
-        )
+    pixels: str | None = None
+    pooling: str | None = None
+    """These two as a checkpoint states them. None finds out what the network needs."""
 
     @property
     def downloads(self) -> bool:
         return self.weights is None and not self.architecture_only
-
-    def allows(self, correction: str) -> bool:
-        return self.trained_as is None or correction in self.trained_as
 
 
 @dataclass(frozen=True)
@@ -53,8 +42,8 @@ class Loaded:
     std: Sequence[float]
     own_size: int = IMAGE_SIZE
     bgr: bool = False
-    corrections: Mapping[str, str] = field(default_factory=dict)
-    """Where this network needs other pixels or pooling than release 0.1 gave it, made or not."""
+    pixels: str = DECLARED
+    pooling: str = OWN
 
 
 def probe_image(size: int) -> Tensor:

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 import casn
-from casn.training.checkpoint import read_header
+from casn.inference.checkpoint import read_checkpoint
 
 
 def test_winners_are_those_of_exact_arithmetic(small, run_here, blobs, tmp_path):
@@ -31,4 +31,4 @@ def test_winners_are_those_of_exact_arithmetic(small, run_here, blobs, tmp_path)
     for seed, candidates in exact.items():
         best = casn.best_config(tmp_path / "sweep", seed=seed)
         assert (best.trial, -best.step) == max(candidates)[1:]
-        assert read_header(best.checkpoint)["step"] == best.step
+        assert read_checkpoint(best.checkpoint).header.members[0]["step"] == best.step

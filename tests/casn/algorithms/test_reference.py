@@ -8,12 +8,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+import casn
 from casn.algorithms.registry import REFERENCES
 from casn.data.splits import make_splits
-from casn.training.checkpoint import load_checkpoint, serialise
+from casn.training import TrainerConfig
 from casn.training.fitting import Fitter
 from casn.training.state import pack, unpack
-from casn.training.trainer import TrainerConfig
 
 
 @pytest.fixture(scope="session")
@@ -135,7 +135,7 @@ def test_boosting_spreads_its_rounds_over_the_steps_and_resumes(make_fitter, tab
     resumed.restore(unpack(tmp_path / "state"))
     for found, one in zip(resumed.train(), expected[2:], strict=True):
         assert found == one
-        assert found.predictions["test"]["c"].logits.equal(one.predictions["test"]["c"].logits)
+        assert found.logits["test"]["c"].equal(one.logits["test"]["c"])
 
 
 @pytest.mark.parametrize("row", REFERENCES)
@@ -143,7 +143,6 @@ def test_a_checkpoint_gives_the_same_logits(make_fitter, table, row, tmp_path):
     data = table()
     fitter = make_fitter(row, data)
     list(fitter.train())
-    description = {"row": row, "classes": list(data.classes), "train_domains": ["a", "b"]}
-    (tmp_path / "model").write_bytes(serialise(fitter.algorithm, description))
-    x = torch.from_numpy(data.x).view(3, 100, -1)
-    assert load_checkpoint(tmp_path / "model")[0].predict(x).equal(fitter.algorithm.predict(x))
+    (tmp_path / "model").write_bytes(fitter.checkpoint(11).to_bytes())
+    x = torch.from_numpy(data.x)
+    assert casn.load_model(tmp_path / "model")(x).equal(fitter.algorithm.predict(x))

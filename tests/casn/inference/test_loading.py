@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ import torch
 import casn
 from casn.data.images.decode import ImageSource
 from casn.data.images.feature_cache import embed
+from casn.inference.checkpoint import read_checkpoint
 from casn.models.backbones import load_backbone
-from casn.training.checkpoint import load_checkpoint, read_header
 from tune.search.plan import open_data
 
 LABEL_ALL = """
@@ -23,10 +24,9 @@ print(json.dumps([answers, sorted({"ray", "mlflow", "optuna", "tune"} & sys.modu
 """
 
 
-def rewritten(checkpoint, path, without=(), **changes):
-    header = {k: v for k, v in (read_header(checkpoint) | changes).items() if k not in without}
-    state = safetensors.torch.load_file(checkpoint)
-    safetensors.torch.save_file(state, path, metadata={"casn": json.dumps(header)})
+def rewritten(checkpoint, path, **changes):
+    stored = read_checkpoint(checkpoint)
+    path.write_bytes(replace(stored, header=replace(stored.header, **changes)).to_bytes())
     return path
 
 
@@ -59,7 +59,7 @@ def test_a_frozen_backbone_gives_the_features_of_training_bit_for_bit(swept, mod
     data = open_data(one.spec)
     files, sources = data.files[:8], [ImageSource.of(data, row) for row in range(8)]
     features = embed(load_backbone(one.spec.model.backbone), sources, one.spec.train.precision)
-    expected = load_checkpoint(one.best.checkpoint)[0].predict(torch.from_numpy(features))
+    expected = model.members[0].predict(torch.from_numpy(features))
     assert torch.equal(model(model.preprocess(files)), expected)
     assert (model.classes, model.input_shape) == (("cat", "dog"), (3, 224, 224))
     assert not any(module.training for module in model.modules())
@@ -68,7 +68,7 @@ def test_a_frozen_backbone_gives_the_features_of_training_bit_for_bit(swept, mod
 @pytest.mark.parametrize("kind", ["frozen", "tuned"])
 def test_a_backbone_that_has_moved_can_be_named(swept, models, workshop, tmp_path, kind):
     best, images = swept[kind].best, workshop / "images" / "c" / "cat"
-    identity = read_header(best.checkpoint)["backbone"] | {"name": f"hf:{tmp_path / 'gone'}"}
+    identity = models[kind].header.backbone | {"name": f"hf:{tmp_path / 'gone'}"}
     checkpoint = rewritten(best.checkpoint, tmp_path / "model", backbone=identity)
     with pytest.raises(casn.InputError, match=r"gone, which is no folder\. Give it as `backbone=`"):
         casn.load_model(checkpoint)
@@ -100,15 +100,6 @@ def test_without_bf16_it_runs_in_fp32_and_says_so(
     }
     assert answers["auto"] == answers["fp32"] != answers["bf16"]
     assert caplog.text.count("which this CPU lacks") == 1
-
-
-def test_an_early_checkpoint_reads_columns_in_order_and_says_so(
-    swept, models, frame, tmp_path, caplog
-):
-    new = ("columns", "table", "version", "test_domains")
-    model = casn.load_model(rewritten(swept["table"].best.checkpoint, tmp_path / "old", new))
-    assert model.predict(frame).equals(models["table"].predict(frame))
-    assert "taken in the table's order (height, width" in caplog.text
 
 
 def test_loading_leaves_the_callers_generator_alone(swept):

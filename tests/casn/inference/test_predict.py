@@ -15,7 +15,6 @@ from casn.data.problems import Findings
 from casn.inference.images import Pictures, split_array
 from casn.inference.inputs import read_inputs
 from casn.inference.signature import Signature
-from casn.training.checkpoint import load_checkpoint
 
 NAMES = ["height", "width", "depth", "Größe", "x", "X"]
 
@@ -27,7 +26,7 @@ def lines(result):
 @pytest.fixture
 def expected(swept, frame):
     """The bare network's probabilities, for the columns in the order of training."""
-    network, _ = load_checkpoint(swept["table"].best.checkpoint)
+    (network,) = casn.load_model(swept["table"].best.checkpoint).members
     return network.predict(torch.tensor(frame[NAMES].to_numpy("float32"))).softmax(1).detach()
 
 
@@ -289,7 +288,12 @@ def test_new_categories_and_gaps_get_a_label_and_a_word_among_numbers_does_not(r
 
 
 def test_images_are_found_by_the_pattern_of_training(tmp_path):
-    signature = Signature.of({"table": {"image_path": "img/{id:02}.png"}}, (3, 4, 4))
+    signature = Signature(
+        shape=(3, 4, 4),
+        answers=("label", "domain"),
+        image_column=None,
+        image_path="img/{id:02}.png",
+    )
     for content in ("id,label\n7,\n", "file\nimg/07.png\n"):
         (tmp_path / "new.csv").write_text(content)
         found = read_inputs(tmp_path / "new.csv", signature, None, Findings())

@@ -8,7 +8,7 @@ import yaml
 
 import casn
 from analysis.record.reader import trial_path
-from casn.training.checkpoint import read_header
+from casn.inference.checkpoint import read_checkpoint
 
 MODULE = """
 import casn
@@ -81,7 +81,7 @@ def test_for_deployment_all_domains_train_and_none_is_scored(cli, swept):
     result, checkpoint = train_again(cli, one.folder, "--algorithm", "casn", "--all-domains")
     assert (result["test_domain"], result["test_accuracy"]) == (None, None)
     assert result["hparams"] == one.best.hparams
-    assert read_header(checkpoint)["train_domains"] == ["a", "b", "c"]
+    assert read_checkpoint(checkpoint).header.train_domains == ["a", "b", "c"]
     assert len(casn.load_model(checkpoint).predict(one.spec.dataset)) == 300
     assert "%" not in Path("again/best.yaml").read_text()
     for arguments, message in (

@@ -181,7 +181,7 @@ def test_without_a_class_token_the_tokens_are_averaged(images, tmp_path):
     assert backbone.describe()["pooling"] == "mean of the tokens"
 
 
-def test_a_backbone_that_needs_no_correction_has_the_first_releases_identity(tmp_path):
+def test_an_identity_leaves_out_the_usual_pixels_and_pooling(tmp_path):
     network = transformers.ViTForImageClassification(transformers.ViTConfig(**TINY_VISION))
     identity = describe_backbone("", load_backbone(save_transformers(network, tmp_path)))
     assert identity.keys() == {"name", "weights", "architecture", "image_size", "preprocessing"}

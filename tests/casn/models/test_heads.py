@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from casn.models.heads import Encoder, Intervener, Standardise
+from casn.inference.preprocessor import Standardise
+from casn.models.heads import Encoder, Intervener
 
 
 def weight_shapes(network):

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 import casn
 from casn.data.images.feature_cache import FeatureCache, describe_backbone
 from casn.errors import InputError
+from casn.inference.checkpoint import read_checkpoint
 from casn.models.text import load_text_backbone
-from casn.training.checkpoint import read_header
 from tune.search.plan import open_data
 from tune.spec.model import load_network, note_cut_texts
 
@@ -102,7 +102,6 @@ def swept(tmp_path_factory, small, run_here):
 def test_a_sweep_learns_from_texts_and_its_model_takes_them_in_any_form(swept, cli, caplog):
     spec, frame, checkpoint = swept
     model, held_out = casn.load_model(checkpoint), frame[frame["domain"] == "c"]
-    assert read_header(checkpoint)["format"] == 2
     assert model.predict(held_out)["label"].to_dict() == held_out["label"].to_dict()
     assert list(model.predict(["bad film", "Good meal"])["label"]) == ["bad", "good"]
     assert model(model.preprocess(["bad film", "good meal"])).argmax(1).tolist() == [0, 1]
@@ -138,7 +137,7 @@ def test_the_same_weights_used_otherwise_share_no_cache_or_model(swept, tmp_path
     spec, _, checkpoint = swept
     save(tmp_path, **change)
     data, other = open_data(spec), describe_backbone("", load_text_backbone(f"hf:{tmp_path}"))
-    assert FeatureCache(data, read_header(checkpoint)["backbone"], "fp32").missing() == []
+    assert FeatureCache(data, read_checkpoint(checkpoint).header.backbone, "fp32").missing() == []
     assert len(FeatureCache(data, other, "fp32").missing()) == 6
     with pytest.raises(InputError, match=f"differs in its {key}"):
         casn.load_model(checkpoint, backbone=tmp_path)

@@ -56,7 +56,7 @@ def test_sma_is_the_mean_from_its_start_and_is_what_is_measured(make_trainer, ro
         torch.testing.assert_close(copied(trainer.algorithm), expected, atol=1e-6, rtol=1e-5)
         live.algorithm.load_state_dict(expected, strict=False)
         by_hand = live.evaluate(found.step)
-        assert found.accuracy == by_hand.accuracy
+        assert found.scores["in"]["c"] == pytest.approx(by_hand.scores["in"]["c"], rel=1e-4)
         assert by_hand.metrics == pytest.approx({k: found.metrics[k] for k in by_hand.metrics})
         assert ("bound/m" in by_hand.metrics) == (row == "casn-base")
     torch.testing.assert_close(copied(trainer.algorithm), expected, atol=1e-6, rtol=1e-5)

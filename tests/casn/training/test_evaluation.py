@@ -12,7 +12,7 @@ from casn.training.trainer import Trainer
 ROWS = ["erm", "casn-base", "casn-no-m"]
 
 
-def test_each_given_split_gets_the_logits_and_labels_of_its_rows(make_trainer, table):
+def test_each_given_split_gets_the_logits_of_its_rows(make_trainer, table):
     data = table()
     splits = Splits(
         train={"a": np.arange(50)},
@@ -24,12 +24,11 @@ def test_each_given_split_gets_the_logits_and_labels_of_its_rows(make_trainer, t
     trainer.loader.evaluation_size = 7
     *_, last = trainer.train()
     logits = trainer.algorithm.eval().predict(torch.tensor(data.x))
-    domains = {split: list(found) for split, found in last.predictions.items()}
+    domains = {split: list(found) for split, found in last.logits.items()}
     assert domains == {"validation": ["b"], "test": ["c", "a"], "val_domains": [], "oracle": []}
-    for split, found in last.predictions.items():
+    for split, found in last.logits.items():
         for domain, rows in getattr(splits, split).items():
-            assert_close(found[domain].logits, logits[rows])
-            assert np.array_equal(found[domain].labels, data.y[rows])
+            assert_close(found[domain], logits[rows])
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -44,8 +43,8 @@ def test_an_overridden_predict_is_scored_and_moves_no_bound_term(make_trainer, t
     trainer = make_trainer(row, data, code=AlwaysTheLast)
     *_, last = trainer.train()
     *_, plain = make_trainer(row, data).train()
-    assert last.accuracy["in"]["c"] == (data.y[trainer.splits.test["c"]] == 2).mean()
-    assert last.accuracy != plain.accuracy
+    assert last.scores["in"]["c"]["accuracy"] == (data.y[trainer.splits.test["c"]] == 2).mean()
+    assert last.scores != plain.scores
     assert last.metrics == plain.metrics
 
 

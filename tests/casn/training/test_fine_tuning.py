@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+import casn
 from casn.algorithms.registry import NETWORKS
 from casn.data import loaders as batches
 from casn.data.dataset import ImageArray
@@ -15,7 +16,6 @@ from casn.data.open import open_dataset
 from casn.models.backbones import Backbone, BackboneFactory
 from casn.models.convnets import SMALL_NETWORKS
 from casn.models.winograd import WinogradConv2d
-from casn.training.checkpoint import load_checkpoint, serialise
 from casn.training.state import pack, unpack
 
 CUDA = pytest.param(
@@ -24,9 +24,12 @@ CUDA = pytest.param(
 )
 
 
-def described(row, backbone):
-    data = {"classes": ["h", "v"], "train_domains": ["a", "b"]}
-    return {"row": row, "backbone": {"name": backbone}, "precision": "fp32", **data}
+def reloaded(trainer, name, path):
+    """Through a checkpoint that names its small network."""
+    stored = trainer.checkpoint(0)
+    header = replace(stored.header, backbone={"name": name})
+    path.write_bytes(replace(stored, header=header).to_bytes())
+    return casn.load_model(path)
 
 
 @pytest.fixture
@@ -176,10 +179,9 @@ def test_a_run_with_winograd_resumes_exactly_and_its_checkpoint_predicts_the_sam
 
     direct = start(winograd=False)
     assert list(direct.train())[-1].metrics == pytest.approx(last.metrics, rel=1e-3)
-    (tmp_path / "model").write_bytes(serialise(whole.algorithm, described(row, "convnet")))
     x = torch.from_numpy(stripes.x[:16]) / 255
-    loaded = load_checkpoint(tmp_path / "model")[0]
-    torch.testing.assert_close(loaded.predict(x), whole.algorithm.eval().predict(x))
+    loaded = reloaded(whole, "convnet", tmp_path / "model")
+    torch.testing.assert_close(loaded(x), whole.algorithm.eval().predict(x))
 
 
 def test_crops_have_domainbeds_areas_and_shapes():
@@ -211,12 +213,11 @@ def test_a_small_network_learns_and_its_checkpoint_predicts_the_same(
 ):
     trainer = make_trainer(row, stripes, steps=30, backbone=BackboneFactory.named("convnet-tiny"))
     *_, last = trainer.train()
-    assert last.accuracy["in"]["c"] > 0.9
-    (tmp_path / "model").write_bytes(serialise(trainer.algorithm, described(row, "convnet-tiny")))
-    model, header = load_checkpoint(tmp_path / "model")
+    assert last.scores["in"]["c"]["accuracy"] > 0.9
+    model = reloaded(trainer, "convnet-tiny", tmp_path / "model")
     x = torch.from_numpy(stripes.x) / 255
-    torch.testing.assert_close(model.predict(x), trainer.algorithm.eval().predict(x))
-    assert header["input_shape"] == [2, 28, 28]
+    torch.testing.assert_close(model(x), trainer.algorithm.eval().predict(x))
+    assert model.input_shape == (2, 28, 28)
 
 
 def test_the_convnet_has_domainbeds_size():

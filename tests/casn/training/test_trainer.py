@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
 from casn.algorithms.registry import NETWORKS
-from casn.training.trainer import DivergedError
+from casn.training.evaluation import DivergedError
 
 BOUND_TERMS = ["sf", "nc", "m", "risk", "upper", "kl_c", "kl_cbar", "pac_sf", "pac_m"]
 
@@ -28,9 +28,16 @@ def rows_of(data, split, domains, seed=0):
     return np.concatenate(list((splits.train if split == "in" else splits.validation).values()))
 
 
+def accuracies(evaluation):
+    return {
+        split: {domain: scores["accuracy"] for domain, scores in domains.items()}
+        for split, domains in evaluation.scores.items()
+    }
+
+
 def seen_by_selection(evaluation):
     metrics = {k: v for k, v in evaluation.metrics.items() if not k.startswith("test/")}
-    return evaluation.step, metrics, [evaluation.accuracy["out"][domain] for domain in "ab"]
+    return evaluation.step, metrics, [accuracies(evaluation)["out"][domain] for domain in "ab"]
 
 
 @pytest.mark.parametrize("classes", [2, 12])
@@ -38,7 +45,7 @@ def seen_by_selection(evaluation):
 def test_every_row_learns_any_number_of_classes(make_trainer, table, row, classes):
     data = table(classes=classes, width=32)
     first, last = make_trainer(row, data, steps=40, lr=3e-3, batch_size=16).train()
-    assert last.accuracy["in"]["c"] > 0.9
+    assert accuracies(last)["in"]["c"] > 0.9
     assert last.metrics["train/loss"] < first.metrics["train/loss"]
 
 
@@ -70,7 +77,7 @@ def test_evaluating_more_often_changes_nothing(make_trainer, row):
     rarely, state = finish(make_trainer(row, dropout=0.5, eval_every=300))
     often, state_often = finish(make_trainer(row, dropout=0.5, eval_every=2))
     assert same_state(state_often, state)
-    assert often[-1].accuracy == rarely[-1].accuracy
+    assert accuracies(often[-1]) == accuracies(rarely[-1])
     assert often[-1].metrics.get("bound/m") == rarely[-1].metrics.get("bound/m")
 
 
@@ -93,14 +100,14 @@ def test_the_held_out_domain_changes_neither_training_nor_validation(
     evaluations, state = finish(make_trainer(row, data, eval_every=4, dropout=0.1))
     assert same_state(state, expected_state)
     assert list(map(seen_by_selection, evaluations)) == list(map(seen_by_selection, expected))
-    assert evaluations[-1].accuracy["in"] != expected[-1].accuracy["in"]
+    assert accuracies(evaluations[-1])["in"] != accuracies(expected[-1])["in"]
 
 
 def test_an_output_that_is_not_finite_counts_as_wrong(make_trainer, table):
     data = table()
     data.x[200:], data.y[200:] = np.nan, 0  # The argmax of NaNs is 0.
     (evaluation,) = make_trainer("erm", data, steps=1).train()
-    assert evaluation.accuracy["in"]["c"] == evaluation.accuracy["out"]["c"] == 0
+    assert accuracies(evaluation)["in"]["c"] == accuracies(evaluation)["out"]["c"] == 0
 
 
 def test_standardisation_uses_the_training_domains_in_splits_alone(make_trainer, table):
@@ -157,7 +164,7 @@ def test_accuracies_are_those_of_the_model_at_that_moment(make_trainer, table, r
     evaluation = next(trainer.train())
     assert trainer.algorithm.training
     right = trainer.algorithm.eval().predict(torch.tensor(data.x)).argmax(1).numpy() == data.y
-    assert evaluation.accuracy == {
+    assert accuracies(evaluation) == {
         split: {domain: right[rows_of(data, split, domain)].mean() for domain in domains}
         for split, domains in [("in", "ac"), ("out", "abcd")]
     }
@@ -241,7 +248,7 @@ def test_every_row_learns_on_cuda(make_trainer, table, hparams, row):
     trainer = make_trainer(row, table(width=32), device="cuda", steps=40, lr=3e-3, **early)
     *_, last = trainer.train()
     assert all(parameter.is_cuda for parameter in trainer.algorithm.parameters())
-    assert last.accuracy["in"]["c"] > 0.9
+    assert accuracies(last)["in"]["c"] > 0.9
 
 
 def test_other_draws_during_a_run_do_not_change_it(make_trainer):
@@ -249,5 +256,5 @@ def test_other_draws_during_a_run_do_not_change_it(make_trainer):
     evaluations = []
     for evaluation in make_trainer("casn-base", eval_every=3).train():
         evaluations.append(evaluation)
-        torch.rand(1)  # As load_checkpoint does when it builds a network.
+        torch.rand(1)  # As load_model does when it builds a network.
     assert evaluations == expected

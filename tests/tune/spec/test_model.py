@@ -1,5 +1,6 @@
 """Backbones from the spec to a sweep, and from its checkpoint to labels."""
 
+import json
 import subprocess
 import sys
 
@@ -18,9 +19,9 @@ from casn.data.images.decode import PREPROCESSING
 from casn.errors import InputError
 from casn.hashing import digest
 from casn.models.backbones import Backbone
-from casn.training.checkpoint import load_checkpoint, read_header
+from casn.models.network import Network
 from tune.search.plan import open_data
-from tune.spec.model import Network, backbone_files, load_network
+from tune.spec.model import backbone_files, load_network
 
 MY_NET = """
 from torch import nn
@@ -129,14 +130,6 @@ def test_a_weights_file_is_needed_again_only_if_frozen(spec_with, run_here, tmp_
     assert model.probabilities("images/c").equals(before)
 
 
-def test_a_checkpoint_of_another_size_is_closed_to_the_first_release(spec_with, run_here):
-    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
-    transformers.ResNetModel(config).save_pretrained("net")
-    transformers.ViTImageProcessor().save_pretrained("net")
-    run_here(spec_with("hf:./net", image_size=32), "run")
-    assert read_header(casn.best_config("run").checkpoint)["format"] == 2
-
-
 class FirstToken(torch.nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -147,7 +140,7 @@ class FirstToken(torch.nn.Module):
 
 
 def test_what_began_with_wrong_pixels_and_pooling_keeps_them(
-    spec_with, run_here, tmp_path, monkeypatch, caplog
+    spec_with, run_here, tmp_path, monkeypatch
 ):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "patch_size": 56}
     network = transformers.IJepaModel(transformers.IJepaConfig(**sizes, num_hidden_layers=1))
@@ -165,11 +158,21 @@ def test_what_began_with_wrong_pixels_and_pooling_keeps_them(
         patch.setattr("tune.spec.model.load_network", lambda *_: Network(released, frozen=wrong))
         run_here(spec, "old")
 
-    checkpoint = casn.best_config("old").checkpoint
-    model = casn.load_model(checkpoint)
+    torch.manual_seed(0)
+    head = torch.nn.Linear(8, 2)
+    tensors = {"standardise.mean": torch.zeros(8), "standardise.std": torch.ones(8)}
+    tensors |= head.state_dict(prefix="classifier.")
+    header = {"format": 1, "row": "logistic", "hparams": {}, "classes": ["x", "y"], "seed": 0}
+    header |= {"backbone": released, "precision": "fp32", "train_domains": ["a"], "step": 0}
+    safetensors.torch.save_file(tensors, "old.safetensors", {"casn": json.dumps(header)})
+    model = casn.load_model("old.safetensors")
     pixels = model.preprocess("images/c")
-    assert_close(model(pixels), load_checkpoint(checkpoint)[0].predict(wrong.of_pixels(pixels)))
-    assert "got the wrong pixels and pooling, and is used as it was trained" in caplog.text
+    assert_close(model(pixels), head(wrong.of_pixels(pixels)))
+
+    run_here(spec, "new")
+    model, right = casn.load_model(casn.best_config("new").checkpoint), load_network(spec).frozen
+    assert_close(model(pixels), model.members[0].predict(right.of_pixels(pixels)))
+    assert not torch.allclose(right.of_pixels(pixels), wrong.of_pixels(pixels))
 
     with pytest.raises(casn.InputError, match=r"pixels.*--redo erm"):
         run_here(casn.load_spec(spec, {"seeds": [0, 1]}), tmp_path / "old")

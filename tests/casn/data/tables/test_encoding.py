@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import safetensors.torch
@@ -7,7 +5,7 @@ import torch
 
 import casn
 from casn.data.dataset import FeatureTable
-from casn.data.tables.encoding import encode_for_training
+from casn.data.tables.encoding import encode_table, fit_encoders
 from casn.errors import InputError
 
 NAN = np.nan
@@ -23,10 +21,14 @@ def table(x, **categories):
     )  # fmt: skip
 
 
+def encoded_for(data, rows):
+    return encode_table(data, fit_encoders(data, rows))
+
+
 def test_medians_flags_and_categories_are_those_of_the_training_rows():
     training = [[1, 2, NAN], [2, 2, NAN], [9, 2, NAN], [NAN, 1, NAN], [30, NAN, NAN]]
     data = table([*training, [NAN, 0, 5], [99, 0, 6], [99, 0, 7]], g=("new", "rare", "usual"))
-    encoded, header = encode_for_training(data, np.arange(5))
+    encoded = encoded_for(data, np.arange(5))
     assert encoded.x[:7].tolist() == [
         [1, 0, 1, 0],
         [2, 0, 1, 0],
@@ -36,26 +38,25 @@ def test_medians_flags_and_categories_are_those_of_the_training_rows():
         [5.5, 1, 0, 0],
         [99, 0, 0, 0],
     ]
-    assert json.loads(json.dumps(header))["format"] == 2
 
 
-def test_whole_numbers_pass_as_they_are_and_the_first_release_can_use_them():
+def test_whole_numbers_pass_as_they_are():
     data = table([[1, 2], [3, 4]])
-    assert encode_for_training(data, np.arange(1)) == (data, {"columns": (("f", 1), ("g", 1))})
-    encoded, header = encode_for_training(table([[1], [4], [NAN]]), np.arange(2))
-    assert (encoded.x.tolist(), "format" in header) == ([[1], [4], [2.5]], False)
+    assert encoded_for(data, np.arange(1)) is data
+    encoded = encoded_for(table([[1], [4], [NAN]]), np.arange(2))
+    assert encoded.x.tolist() == [[1], [4], [2.5]]
 
 
 def test_a_column_has_at_most_its_hundred_most_frequent_categories():
     codes = np.r_[np.arange(150).repeat(3), 149]
     data = table(codes[:, None], f=tuple(f"c{i:03}" for i in range(150)))
-    encoded, _ = encode_for_training(data, np.arange(len(codes)))
+    encoded = encoded_for(data, np.arange(len(codes)))
     assert encoded.x.sum(0).tolist() == [3] * 99 + [4]
 
 
 def test_training_rows_without_any_value_are_refused():
     with pytest.raises(InputError, match="nothing to learn from"):
-        encode_for_training(table([[NAN], [1]]), np.arange(1))
+        encoded_for(table([[NAN], [1]]), np.arange(1))
 
 
 def scrambled(frame, seed):
@@ -88,4 +89,4 @@ def test_the_held_out_domain_changes_no_weight(patients, saved, small, run_here,
         found = weights(scrambled(patients, seed), f"changed{seed}")
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
     moved = weights(patients.assign(age=patients.age + (patients.domain == "a")), "moved")
-    assert not torch.equal(moved["standardise.mean"], expected["standardise.mean"])
+    assert not torch.equal(*(one["preprocessor.scaler.mean"] for one in (moved, expected)))

@@ -1,0 +1,108 @@
+"""The first part of a model: all that is done to an example before a member learns from it."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder
+from casn.data.images.feature_cache import SHARD_SIZE
+from casn.data.tables.encoding import encode_table, fit_encoders
+from casn.inference.signature import Signature
+from casn.models.backbones import Backbone
+from casn.models.network import FrozenBackbone, Network
+from casn.models.text import TextBackbone
+
+
+class Standardise(nn.Module):
+    """Centres and scales each dimension. The statistics are buffers, so checkpoints keep them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+
+    def fit(self, x: Tensor) -> None:
+        std, mean = torch.std_mean(x, dim=0, correction=0)
+        self.mean.copy_(mean)
+        # A dimension that is constant up to rounding must not have that rounding amplified.
+        self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, 1.0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class Preprocessor(nn.Module):
+    """It encodes a table's columns or runs a frozen backbone, and has the features' scaler."""
+
+    def __init__(self, signature: Signature, frozen: FrozenBackbone | None, precision: str) -> None:
+        super().__init__()
+        self.signature, self.frozen, self.precision = signature, frozen, precision
+        self.scaler = Standardise(signature.features) if signature.features else None
+
+    @classmethod
+    def fit(
+        cls, data: Dataset, rows: np.ndarray, network: Network, precision: str
+    ) -> tuple[Self, Dataset]:
+        """Fitted to these rows alone. It also gives all the data, as `encode` would."""
+        encoders, options = fit_encoders(data, rows), data.options
+        encoded = encode_table(data, encoders)
+        signature = Signature(
+            shape=_input_shape(encoded, network),
+            answers=(options.label_column or "label", options.domain_column or "domain"),
+            image_column=options.image_column,
+            image_path=options.image_path,
+            text_column=options.text_column,
+            pixel_range=options.pixel_range,
+        )
+        if not (isinstance(data, FeatureTable) and isinstance(encoded, FeatureTable)):
+            return cls(signature, None, precision), data
+        signature = replace(
+            signature,
+            features=encoded.x.shape[1],
+            columns=dict(data.columns),
+            encoders=encoders,
+            missing=data.missing,
+        )
+        fitted = cls(signature, network.frozen, precision)
+        assert fitted.scaler
+        fitted.scaler.fit(torch.from_numpy(encoded.x[rows]))
+        return fitted, encoded
+
+    def encode(self, data: Dataset) -> Dataset:
+        """A data set as the members train on it."""
+        return encode_table(data, self.signature.encoders)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """A batch as the members take it."""
+        x = x.float() / 255 if x.ndim == 4 and not x.is_floating_point() else x.float()
+        if not isinstance(self.frozen, Backbone):
+            return x
+        x = x.contiguous(memory_format=torch.channels_last)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            return self.frozen.of_pixels(x).float()
+
+    def batch_size(self, device: torch.device) -> int:
+        """That of evaluation in training, since a kernel's rounding can depend on it."""
+        if isinstance(self.frozen, TextBackbone):
+            return SHARD_SIZE
+        if not self.signature.takes_images:
+            return 1024
+        if self.signature.shape[0] != 3:  # The built-in digits, which are arrays and no files.
+            return 256
+        return 8 if device.type != "cuda" else 64 if self.frozen else 128
+
+
+def _input_shape(data: Dataset, network: Network) -> tuple[int, ...]:
+    """Of a new example, which is an image also where `data` holds a frozen backbone's features."""
+    if isinstance(data, ImageFolder) and network.trainable:
+        return 3, network.trainable.image_size, network.trainable.image_size
+    if isinstance(data, FeatureTable) and (size := (network.identity or {}).get("image_size")):
+        return 3, size, size
+    assert isinstance(data, FeatureTable | ImageArray), "image files and texts need a backbone"
+    return data.x.shape[1:]

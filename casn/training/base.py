@@ -1,0 +1,101 @@
+"""What training a network and fitting a reference row have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from casn.algorithms.hyperparameters import HParams
+from casn.algorithms.learner import Learner
+from casn.algorithms.registry import name_of
+from casn.data.dataset import Dataset
+from casn.data.loaders import make_loader
+from casn.data.splits import Splits
+from casn.inference.checkpoint import Checkpoint, Header
+from casn.inference.preprocessor import Preprocessor
+from casn.models.backbones import stated_in_full
+from casn.models.network import Network
+from casn.training.evaluation import Evaluation, Evaluator
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerConfig:
+    """With the data and its splits, all that determines a run's result."""
+
+    algorithm: type[Learner]
+    hparams: HParams
+    seed: int
+    steps: int
+    eval_every: int
+    network: Network = field(default_factory=Network)
+    """Needed for images and texts."""
+    precision: str = "fp32"
+    augment_validation: bool = False
+    batched_augmentation: bool = False
+    """Whether images come from the pixel cache, to be augmented on the device."""
+    domains_per_step: int | None = None
+    """None, or at least the number of training domains, means all."""
+    preprocessor: Preprocessor | None = None
+    """That of the model which this run is to join as a member. By default it fits its own."""
+
+
+class BaseTrainer(ABC):
+    algorithm: Learner
+
+    def __init__(
+        self, data: Dataset, splits: Splits, config: TrainerConfig, device: torch.device
+    ) -> None:
+        self.splits, self.config, self.device = splits, config, device
+        self.pool = np.concatenate(list(splits.train.values()))
+        if config.preprocessor:
+            self.preprocessor, self.data = config.preprocessor, config.preprocessor.encode(data)
+        else:
+            fitted = Preprocessor.fit(data, self.pool, config.network, config.precision)
+            self.preprocessor, self.data = fitted
+        backbone = config.network.trainable
+        self.augments = bool(backbone and backbone.augment)
+        batched = self.augments and config.batched_augmentation
+        self.loader = make_loader(self.data, backbone, device, batched)
+        self.evaluator = Evaluator(
+            self.data, self.loader, splits, config.seed, self.augments and config.augment_validation
+        )
+        self.step = 0
+        """The next one."""
+
+    @abstractmethod
+    def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
+        """Train to the end, pausing at each evaluation with `algorithm` as it was measured."""
+
+    def checkpoint(self, step: int) -> Checkpoint:
+        """A copy of the model, at the pause for this step."""
+        from casn.inference.model import Model  # Training itself needs no pandas.
+
+        return Model(self.header(step), self.preprocessor, [self.algorithm]).checkpoint()
+
+    def header(self, step: int) -> Header:
+        config, data, splits = self.config, self.data, self.splits
+        return Header(
+            row=name_of(config.algorithm),
+            version=str(config.algorithm.version),
+            hparams=dict(config.hparams),
+            members=[{"seed": config.seed, "step": step}],
+            signature=self.preprocessor.signature,
+            backbone=stated_in_full(config.network.identity),
+            precision=config.precision,
+            classes=list(data.classes),
+            positive=list(data.positive),
+            subgroup_column=data.options.subgroup_column,
+            train_domains=list(splits.train),
+            val_domains=list(splits.val_domains),
+            test_domains=[name for name in splits.test if name not in splits.train],
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Taken between steps, it lets a new trainer of the same run end as this one would."""
+        return {"step": self.step}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.step = state["step"]

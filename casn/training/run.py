@@ -1,0 +1,68 @@
+"""From a data set in memory to a trainer, and to a trained model."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from casn.algorithms.reference import Reference
+from casn.data.dataset import Dataset, ImageFolder, TextTable
+from casn.data.images.feature_cache import features_of
+from casn.folds import Fold
+from casn.metrics import ACCURACY, Metric, mean_of_defined
+from casn.training.base import TrainerConfig
+from casn.training.fitting import Fitter
+from casn.training.process import isolated
+from casn.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from casn.inference.model import Model
+
+CPU = torch.device("cpu")
+
+
+def fit(
+    data: Dataset,
+    fold: Fold,
+    config: TrainerConfig,
+    device: torch.device = CPU,
+    metric: Metric = ACCURACY,
+) -> "Model":
+    """The model at the step that validates best, or of several such at the latest.
+
+    It validates on `fold.validate`, or else on the training domains' validation rows. The process's
+    random generators and settings stay as they were.
+    """
+    from casn.inference.loading import assemble  # Training itself needs no pandas.
+
+    with isolated(device):
+        trainer, best = new_trainer(data, fold, config, device), -math.inf
+        for evaluation in trainer.train():
+            scores = evaluation.scores["out"]
+            score = mean_of_defined(scores[d][metric.name] for d in fold.validate or fold.train)
+            merit = -math.inf if score is None else metric.merit(score)
+            if merit >= best:
+                best, kept = merit, trainer.checkpoint(evaluation.step)
+        # Built anew, it has no optimiser, and is the model that its checkpoint would give.
+        factory = config.network.trainable
+        return assemble(kept, config.algorithm, trainer.preprocessor, factory, device)
+
+
+def new_trainer(
+    data: Dataset,
+    fold: Fold,
+    config: TrainerConfig,
+    device: torch.device = CPU,
+    trains_on_validation: bool = False,
+) -> Trainer | Fitter:
+    """With its rows split, its preprocessor fitted and its learner untrained."""
+    if (frozen := config.network.frozen) and isinstance(data, ImageFolder | TextTable):
+        data = features_of(data, frozen.to(device), config.precision)
+    splits = data.splits(fold.train, fold.test, config.seed, fold.validate)
+    if trains_on_validation:
+        both = {d: np.concatenate([rows, splits.validation[d]]) for d, rows in splits.train.items()}
+        splits = replace(splits, train=both)
+    kind = Fitter if issubclass(config.algorithm, Reference) else Trainer
+    return kind(data, splits, config, device)
