@@ -1,6 +1,6 @@
 """`casn --help` and `casn status` against importing torch, Ray and MLflow.
 
-    python benchmarks/startup.py [SWEEP_FOLDER] [--repeats 5]
+    python benchmarks/startup.py SWEEP_FOLDER [--repeats 5]
 
 Each is a fresh process, timed from start to exit after one run that warms the file cache. The sweep
 folder is by default the small one among the tests.
