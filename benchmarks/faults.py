@@ -243,7 +243,7 @@ def mirror_faults(rig: Rig, trials: dict[str, Any]) -> Iterator[str]:
 
 def differences(calm: Path, disturbed: Path) -> Iterator[str]:
     def results(folder: Path) -> dict[str, Any]:
-        fields = "index", "hparams", "status", "steps", "accuracy", "metrics"
+        fields = "index", "hparams", "status", "steps", "scores", "metrics"
         trials = {key: json.loads(text) for key, text in stored(folder).items()}
         return {key: [trial[name] for name in fields] for key, trial in trials.items()}
 
