@@ -33,7 +33,7 @@ def conditions(manifest: Manifest) -> dict[str, Any]:
     return found | {
         "train.precision": manifest.precision,
         "the fingerprint of the dataset's content": manifest.data.fingerprint,
-        "the kind of training": manifest.regime,
+        "the kind of training (model.frozen)": manifest.regime,
     }
 
 
