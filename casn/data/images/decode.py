@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from casn.data.dataset import ImageFolder
 from casn.data.images.deep import (
@@ -33,6 +33,12 @@ PREPROCESSING = "upright, RGB on white, bilinear resize"
 MAX_PIXELS = 250_000_000
 NEEDS_RANGE = "need `data.pixel_range`"
 JPEG_END = b"\xff\xd9"
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM, 5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE, 8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
+"""By EXIF's orientation."""
 _limit_lock = threading.Lock()
 _earlier_limits: list[int | None] = []
 
@@ -199,7 +205,7 @@ def _decode_deep(
 
 
 def _orientation(file: Image.Image) -> int | None:
-    with suppress(SyntaxError):
+    with suppress(SyntaxError):  # A viewer too would pass over damaged tags.
         return file.getexif().get(Tag.Orientation)
     return None
 
@@ -237,10 +243,10 @@ def _decoded_part(file: ImageFile.ImageFile, content: bytes) -> Image.Image:
 
 
 def as_rgb(file: Image.Image, pixel_range: tuple[float, ...] = ()) -> Image.Image:
-    try:
-        image = ImageOps.exif_transpose(file)
-    except SyntaxError:  # The pixels are sound, and a viewer too would pass over the tags.
-        image = file.copy()
+    # Pillow's exif_transpose also writes all other tags again, and fails on an odd one.
+    image, orientation = file.copy(), _orientation(file)
+    if orientation in UPRIGHT:
+        image = image.transpose(UPRIGHT[orientation])
     if deep := from_pillow(image):
         if pixel_range:
             image = deep.scaled(pixel_range)
