@@ -164,6 +164,8 @@ def _usable(device: str | torch.device) -> torch.device:
     try:
         if torch.device(device).type == "cuda":
             prove_gpu(device)
+        if torch.device(device).type == "meta":
+            raise RuntimeError("its tensors hold no values")
         return torch.empty(0, device=device).device
     except UnusableGpuError as error:
         raise UnusableGpuError(f"The device {device} cannot be used: {error}.") from error
