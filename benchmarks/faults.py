@@ -1,6 +1,6 @@
 """Kill parts of a running sweep at random, and compare it with an undisturbed one.
 
-    python benchmarks/faults.py [--trials 72] [--kills 16] [--seed 0]
+    python benchmarks/faults.py [--trials 72] [--kills 16] [--steps 241] [--seed 0]
 
 It starts a Ray cluster of two nodes and an MLflow server on this machine. A quarter of the trials
 last long enough to be running MLflow runs, and half of the kills wait until one has just got a new
@@ -45,14 +45,15 @@ from casn.algorithms.casn import CaSNWithIRM
 
 class Slow(CaSNWithIRM):
     def update(self, x, y, step):
-        if Path({disturbed!r}).exists():
-            time.sleep(0.06)
+        if Path({killing!r}).exists():
+            time.sleep({pause})
         return super().update(x, y, step)
 """
-"""Its trials take over 14 s, except in the undisturbed sweep, which comes first."""
+SLOW_SECONDS = 14.5
+"""What each of its trials takes while kills are still to come."""
 
 
-def sweep_spec(trials: int) -> dict[str, Any]:
+def sweep_spec(trials: int, steps: int) -> dict[str, Any]:
     """Four rows under TPE, so that a lost or misplaced result would also change later trials."""
     return {
         "name": "faults",
@@ -61,7 +62,7 @@ def sweep_spec(trials: int) -> dict[str, Any]:
         "test_domains": ["75"],
         "seeds": list(range(-(-trials // (4 * TRIALS_PER_CELL)))),
         "search": {"method": "tpe", "trials": TRIALS_PER_CELL},
-        "train": {"steps": 241, "eval_every": 40},
+        "train": {"steps": steps, "eval_every": max(1, steps // 6)},
         "resources": {"gpus": 0},
         "recovery": {"save_every": 0.15, "retries": 10},
     }
@@ -176,6 +177,7 @@ def disturb(rig: Rig, total: int, kills: int, rng: random.Random) -> tuple[Count
     moments = rng.sample(range(1, int(0.75 * total)), len(at_random))
     plan = [(when, kind, rng.random() / 2) for when, kind in zip(moments, at_random, strict=True)]
     made, doubled, first_seen = Counter(dict.fromkeys(KINDS, 0)), set(), {}
+    (killing := rig.folder / "killing").touch()
     rig.start_driver()
     changed, last_kill = time.monotonic(), time.time()
 
@@ -200,6 +202,8 @@ def disturb(rig: Rig, total: int, kills: int, rng: random.Random) -> tuple[Count
                 plan.remove(entry)
         if when_live and rig.is_live(last_kill) and killed(when_live[-1], "during a live run, "):
             when_live.pop()
+        if not (plan or when_live):
+            killing.unlink(missing_ok=True)
         time.sleep(0.25)
     return made, doubled
 
@@ -283,13 +287,14 @@ def run(rig: Rig, kills: int, seed: int) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in (("trials", 72), ("kills", 16), ("seed", 0)):
+    for name, default in (("trials", 72), ("kills", 16), ("steps", 241), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="casn-faults-") as scratch:
         folder = Path(scratch)
-        (folder / "spec.yaml").write_text(json.dumps(sweep_spec(options.trials)))
-        (folder / "slow.py").write_text(SLOW_ROW.format(disturbed=str(folder / "disturbed")))
+        (folder / "spec.yaml").write_text(json.dumps(sweep_spec(options.trials, options.steps)))
+        slow = SLOW_ROW.format(killing=str(folder / "killing"), pause=SLOW_SECONDS / options.steps)
+        (folder / "slow.py").write_text(slow)
         with contextlib.closing(Rig(folder)) as rig:
             faults = run(rig, options.kills, options.seed)
         if faults:
