@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import logging
@@ -10,13 +11,24 @@ import tarfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 import casn
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+SITE = Path(__file__).with_name("site")
+
+gc.set_threshold(50_000)  # As in SITE.
+
+
+def pytest_collection_modifyitems(items):
+    """The files with slow tests go first, so that quick ones fill the workers' time at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +55,8 @@ def private_environment(tmp_path_factory):
         patch.setenv("CASN_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_worker_niceness", "0")  # Else they starve beside the other tests.
+        patch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
@@ -86,11 +100,11 @@ def cli(monkeypatch, capsys):
     """Runs the command in this process, and gives its exit status and both outputs."""
     from casn.__main__ import main
 
-    def run(*arguments):
+    def run(*arguments, program="casn"):
         log = logging.getLogger("casn")
         capsys.readouterr()
         with monkeypatch.context() as patch:
-            patch.setattr(sys, "argv", ["casn", *map(str, arguments)])
+            patch.setattr(sys, "argv", [program, *map(str, arguments)])
             patch.setattr(log, "handlers", [])
             patch.setattr(log, "propagate", True)
             with pytest.raises(SystemExit) as stop:
@@ -189,6 +203,17 @@ def run_here():
 
 
 @pytest.fixture(scope="session")
+def without_ray():
+    """Within its block, `casn sweep` and `run_sweep` train in this process. All else is real."""
+    import torch
+
+    from tune.execution.local import LocalExecutor
+
+    executor = LocalExecutor(torch.device("cpu"))
+    return lambda: mock.patch("tune.execution.on_ray.RayExecutor", return_value=executor)
+
+
+@pytest.fixture(scope="session")
 def outcomes():
     """Gives all that a sweep folder says, except for times."""
     return lambda folder: casn.load_results(folder).trials.drop(columns=["seconds", "key"]).to_csv()
@@ -203,6 +228,19 @@ def wait_until():
             time.sleep(0.05)
 
     return wait
+
+
+@pytest.fixture(scope="session")
+def alive():
+    """Gives those of some processes that have not ended."""
+
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE and process.is_running()
+        except psutil.NoSuchProcess:
+            return False
+
+    return lambda processes: list(filter(running, processes))
 
 
 @pytest.fixture(scope="session")

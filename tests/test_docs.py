@@ -100,21 +100,23 @@ def test_the_examples_of_each_page_are_found():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.stem in RUNNABLE], ids=lambda page: page.stem
 )
-def test_commands_and_python_examples_run(page, desk, cli, monkeypatch, tmp_path):
+def test_commands_and_python_examples_run(page, desk, cli, without_ray, monkeypatch, tmp_path):
     monkeypatch.chdir(desk)
-    if not (desk / "runs").exists():
-        follow(IMAGES, cli, desk / "tiny")
-    if page != IMAGES:
-        monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
-        follow(page, cli, desk / "tiny")
+    with without_ray():
+        if not (desk / "runs").exists():
+            follow(IMAGES, cli, desk / "tiny")
+        if page != IMAGES:
+            monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+            follow(page, cli, desk / "tiny")
     assert casn.load_results("runs/mine").complete
 
 
 @each_page
 def test_each_command_and_option_that_is_named_exists(page, cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
+    manuals = {command: cli(*command.split(), "--help") for command in dict(commands(page))}
     for command, rest in commands(page):
-        manual = cli(*command.split(), "--help")
+        manual = manuals[command]
         assert manual.status == 0, command
         for option in re.findall(r"--[a-z-]+", rest):
             assert re.search(rf"{option}\b(?!-)", manual.out), f"casn {command} {option}"

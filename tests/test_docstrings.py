@@ -2,12 +2,15 @@
 
 import doctest
 import inspect
+import runpy
 from functools import cached_property
+from pathlib import Path
 
 import pytest
 
 import casn
 
+INTERNAL = runpy.run_path(str(Path(__file__).parents[1] / "docs/make_reference.py"))["INTERNAL"]
 SWEEP = "runs/digits"
 """The example of `run_sweep` makes it, and others read it."""
 
@@ -20,7 +23,7 @@ def public():
         found |= {
             f"{cls.__name__}.{name}": member
             for name, member in vars(cls).items()
-            if not name.startswith("_") and name != "extra_repr"  # That one is torch's hook.
+            if not name.startswith("_") and name not in INTERNAL.get(cls.__name__, ())
         }
     made_by_users = (casn.Algorithm, casn.Hyperparameter, casn.Range, casn.Choice)
     return {
@@ -67,9 +70,9 @@ def test_the_example_of_an_algorithm_trains(small, run_here, tmp_path, monkeypat
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory):
+def desk(without_ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("desk")
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, without_ray():
         patch.chdir(folder)
         run("run_sweep")
     return folder

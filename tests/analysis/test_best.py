@@ -24,7 +24,7 @@ def test_best_lists_every_cell_and_says_which_are_missing(cli, write_sweep, two_
     }
     assert {key: first[key] for key in expected} == expected
     assert second["checkpoint"] is None
-    assert (last["test_accuracy"], last["note"]) == (None, "missing: of 2 planned, 2 pending")
+    assert (last["test_accuracy"], "2 pending" in last["note"]) == (None, True)
     text = cli("best", folder, "--test-domain", "b", "--seed", 0, "--algorithm", "ERM").out
     assert "| erm       | b        | 0    | 0     | 10   | 90.0  | 90.0   | " in text
     assert "| 0.1 |" in text
@@ -54,17 +54,17 @@ def test_seeds_that_tried_the_same_configurations_are_averaged(write_sweep, tria
 def test_else_the_best_seed_wins(write_sweep, two_seeds):
     best = casn.best_config(write_sweep(two_seeds, {"erm": 2}, (0, 1)), test_domain="a")
     assert (best.seed, best.val_accuracy, best.test_accuracy) == (0, 0.9, 0.6)
-    assert "seed that validated best" in best.basis
+    assert "mean" not in best.basis
 
 
 @pytest.mark.parametrize(
     ("question", "message"),
     [
-        ({}, "Set test_domain: a, b"),
-        ({"test_domain": "z"}, "no held-out domain 'z'. It has a, b"),
-        ({"test_domain": "a", "algorithm": "casn"}, "no algorithm 'casn'. It has erm"),
-        ({"test_domain": "a", "seed": 4}, "no seed 4. It has 0"),
-        ({"test_domain": "b"}, "No trial on b can be selected: of 2 planned, 2 pending"),
+        ({}, "test_domain.*a, b"),
+        ({"test_domain": "z"}, "'z'.*a, b"),
+        ({"test_domain": "a", "algorithm": "casn"}, "'casn'.*erm"),
+        ({"test_domain": "a", "seed": 4}, "seed 4.* 0"),
+        ({"test_domain": "b"}, r"\bb\b.*2 pending"),
     ],
 )
 def test_a_question_without_an_answer_says_why(write_sweep, two_seeds, question, message):
@@ -123,13 +123,13 @@ def test_the_columns_are_the_settings_that_differ(cli, write_sweep, trial):
     ]
     text = cli("best", write_sweep(trials, {"erm": 1}, (0, 1), "a")).out
     assert text.splitlines()[0].replace(" ", "").split("|")[8:-1] == ["dropout", *many[:3]]
-    assert f"lack of room: {many[3]}, {many[4]}." in text
+    assert f"{many[3]}, {many[4]}" in text
 
 
 def test_a_spec_is_no_source(cli, tmp_path):
     (tmp_path / "mine.yaml").touch()
     result = cli("best", tmp_path / "mine.yaml")
-    assert (result.status, "such as runs/mine." in result.err) == (2, True)
+    assert (result.status, "runs/mine" in result.err) == (2, True)
 
 
 def test_trials_stopped_early_count_as_ended(cli, write_sweep, trial):

@@ -81,7 +81,7 @@ def test_two_files_of_one_name_are_refused(small, tmp_path):
         module = {f"{name.lower()}.py": MODULE.format(name=name)}
         write(tmp_path / name, module | {"parts/scale.py": f"SCALE = {name!r}\n"})
     spec = small(algorithms=[f"{tmp_path}/One/one.py:One", f"{tmp_path}/Two/two.py:Two"])
-    with pytest.raises(casn.InputError, match=r"different files called parts/scale\.py"):
+    with pytest.raises(casn.InputError, match=r"parts/scale\.py"):
         make_bundle(spec)
 
 
@@ -115,7 +115,7 @@ def test_trials_are_fitted_to_the_workers_and_not_to_this_machine(small, tmp_pat
     spec = small(resources={}, model={"backbone": "timm:resnet50", "frozen": False})
     resources = unpacked(make_bundle(spec, Node(12, 2)), tmp_path).resources
     assert (resources.cpus, resources.gpus) == (6, 1)
-    with pytest.raises(casn.InputError, match="each node of the job has 0 GPUs"):
+    with pytest.raises(casn.InputError, match=r"resources.gpus"):
         make_bundle(small(resources__gpus=1), Node(4, 0))
 
 
@@ -145,7 +145,7 @@ def test_the_driver_accepts_its_arguments(small, cli, tmp_path, wait):
     assert ("--wait-for-nodes" in " ".join(arguments)) == (wait is not None)
     result = cli(*arguments, "--dry-run")
     assert result.status == 0, result.err
-    assert f"go to {tmp_path / 'out'}" in " ".join(result.out.split())
+    assert str(tmp_path / "out") in result.out
 
 
 @pytest.mark.parametrize("name", ["My PACS_2", "9", "图像", "long-" * 30])

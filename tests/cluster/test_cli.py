@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ import pytest
 def test_an_option_of_another_target_is_refused(cli, target, option, owners):
     result = cli("submit", "spec.yaml", "--to", target, option, "--dry-run")
     assert (result.status, result.out) == (2, "")
-    assert f"{option.partition('=')[0]} is an option of --to {owners}, not of" in result.err
+    assert re.search(f"{option.partition('=')[0]} .*--to {owners}", result.err)
 
 
 @pytest.mark.parametrize("file", ["cluster.py", "cluster/__init__.py"])

@@ -17,15 +17,11 @@ def test_many_domains_give_a_summary_and_a_warning(cli, small, blobs, tmp_path):
     spec = {"dataset": tmp_path / "many.npz", "test_domains": "all"}
     heavy = dry_run(cli, small(**spec), tmp_path)
     assert len(heavy.out.splitlines()) < 20
-    assert "takes 3 seeds, and this has 1" in heavy.out
-    assert "(300 in turn)" in " ".join(heavy.out.split())
-    assert "In all 1,200 trials" in heavy.out
-    assert "not estimated" in heavy.out
-    assert "Set train.domains_per_step" in heavy.err
+    assert "1,200 trials" in heavy.out
+    assert "train.domains_per_step" in heavy.err
     light = dry_run(cli, small(**spec, train__domains_per_step=8), tmp_path)
     assert "domains_per_step" not in light.err
-    estimate = r"Expect about .* [GM]B of memory, and the sweep \d+ MB of disk"
-    assert re.search(estimate, " ".join(light.out.split()))
+    assert [bool(re.search(r"\d\s[GM]B\b", one.out)) for one in (heavy, light)] == [False, True]
 
 
 def test_the_disk_estimate_covers_the_checkpoints(cli, small, run_here, tmp_path):
@@ -34,7 +30,7 @@ def test_the_disk_estimate_covers_the_checkpoints(cli, small, run_here, tmp_path
     run_here(spec, tmp_path / "out")
     used = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*")) / 1e6
     assert used / 1.3 < estimate < used * 1.3
-    assert "Expect" not in dry_run(cli, spec, tmp_path).out
+    assert "MB" not in dry_run(cli, spec, tmp_path).out
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def test_keys_of_networks_pass_them_by(references, run_here, tmp_path, caplog):
     "model", [{"backbone": "timm:absent", "frozen": False}, {"backbone": "convnet"}]
 )
 def test_training_a_backbone_is_refused_before_anything_loads(references, tmp_path, model):
-    with pytest.raises(casn.InputError, match="majority needs a table or frozen features"):
+    with pytest.raises(casn.InputError, match=r"majority.*frozen"):
         casn.run_sweep(references(model=model), tmp_path / "out")
 
 
@@ -57,16 +57,16 @@ def test_training_a_backbone_is_refused_before_anything_loads(references, tmp_pa
 )
 def test_a_refusal_names_the_largest_value_that_works(references, key, most):
     assert resolve_rows(references(space={key: most}))["boosting"].space[key].values == (most,)
-    with pytest.raises(casn.InputError, match=f"{key} must be at most {most}, not {most + 1}"):
+    with pytest.raises(casn.InputError, match=rf"{key}.* {most}\b.* {most + 1}"):
         resolve_rows(references(space={key: most + 1}))
 
 
 def test_one_run_and_a_dry_run(references, cli, table_file, tmp_path):
     (spec := tmp_path / "spec.yaml").write_text(references().model_dump_json())
     train = ("train", spec, "--algorithm", "logistic", "--checkpoint", tmp_path / "model")
-    assert "logistic is fitted at once" in cli(*train, "--step", 5).err
-    assert "not evaluated at step 0" in cli(*train[:3], "boosting", "--step", 0).err
+    for refusal in (cli(*train, "--step", 5), cli(*train[:3], "boosting", "--step", 0)):
+        assert (refusal.status, "step" in refusal.err) == (2, True)
     assert json.loads(cli(*train).out)["test_accuracy"] > 0.6
     assert len(cli("predict", tmp_path / "model", table_file).out.splitlines()) == 301
     estimate = cli("sweep", spec, "--out", tmp_path / "out", "--dry-run").out
-    assert re.search(r"Expect about \d+ s .* 1 MB of disk", " ".join(estimate.split()))
+    assert re.search(r"\d+ s .* 1 MB", " ".join(estimate.split()))

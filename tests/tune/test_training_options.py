@@ -79,10 +79,10 @@ def test_held_out_labels_change_no_choice(small, run_here, blobs, tmp_path, rule
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        ({"balance": ["classes", "subgroups"]}, "Name their column in data.subgroup_column"),
-        ({"balance": "class"}, "must be domains or examples or classes or subgroups"),
-        ({"probe_steps": {"low": 0, "high": 5}}, "none is fine-tuned here"),
-        ({"probe_steps": -1}, "must be at least 0"),
+        ({"balance": ["classes", "subgroups"]}, "data.subgroup_column"),
+        ({"balance": "class"}, "balance.*classes"),
+        ({"probe_steps": {"low": 0, "high": 5}}, "probe_steps"),
+        ({"probe_steps": -1}, "probe_steps"),
     ],
 )
 def test_what_cannot_work_is_refused(small, space, message):
@@ -93,9 +93,9 @@ def test_what_cannot_work_is_refused(small, space, message):
 @pytest.mark.parametrize(
     ("space", "eval_every", "expected"),
     [
-        ({"averaging": ["sma", "swad"]}, 300, "has 17 after step 0. Set train.eval_every to 100"),
+        ({"averaging": ["sma", "swad"]}, 300, "train.eval_every to 100"),
         ({"averaging": "swad", "probe_steps": 5000}, 100, None),
-        ({"probe_steps": [0, 5001]}, 100, "the backbone never trains"),
+        ({"probe_steps": [0, 5001]}, 100, "probe_steps"),
     ],
 )
 def test_what_would_do_little_gets_one_warning(small, space, eval_every, expected):

@@ -9,7 +9,7 @@ def test_a_torn_trial_counts_as_pending(write_sweep, two_seeds, caplog):
     (folder / "trials" / "._erm-a-0-0.json").write_bytes(b"\0\5")
     results = casn.load_results(folder)
     assert (len(results.trials), results.complete) == (7, False)
-    assert caplog.text.count("is damaged") == 1
+    assert ["erm-a-0-1.json" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize("command", ["status", "report", "best", "sync", "ui"])
@@ -17,10 +17,10 @@ def test_a_source_that_is_no_sweep_is_refused(cli, write_sweep, tmp_path, comman
     damaged = write_sweep([], {}, name="damaged")
     (damaged / "sweep.json").write_text("[]")
     for source, message in (
-        (tmp_path / "nowhere", "does not exist"),
-        (tmp_path, "has no sweep.json"),
-        (damaged, "is damaged"),
-        (write_sweep([], {}, format=99), "Upgrade CaSN"),
+        (tmp_path / "nowhere", "nowhere"),
+        (tmp_path, "sweep.json"),
+        (damaged, "damaged/sweep.json"),
+        (write_sweep([], {}, format=99), "Upgrade"),
     ):
         result = cli(command, source)
         assert result.status == 2

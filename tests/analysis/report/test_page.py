@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -154,7 +155,7 @@ def test_only_kept_checkpoints_are_offered(write_sweep, two_seeds, keep):
 @pytest.mark.slow
 def test_a_running_sweep_with_trials_stopped_early(real):
     record = read_record(real, bounds=True)
-    record.manifest.spec["search"]["early_stopping"] = True
+    record.manifest.settings = replace(record.manifest.settings, early_stopping=True)
     for cell, trials in record.cells.items():
         del trials[6]
         for one in trials.values() if cell.seed == 0 else ():
@@ -250,16 +251,17 @@ def test_links_follow_the_port_of_casn_ui(visit, write_sweep, two_seeds):
 def saved(write_sweep, trial):
     """Gives each table of a page in one of its forms, for names that a program would act on."""
     names = ["=1+1", "@SUM(A1)", r"\input{x} $a_b$ 100% & #1", "[素] (x)"]
+    rows = ["erm", "casn-base", *(name for name in names if "@" not in name)]  # That is a backbone.
     metrics = {"bound/sf": [0.1], "bound/upper": [0.5], "test/bound/risk": [0.4]}
     trials = [
         trial(row, domain, 0, i, 0.5 + i / 10, 0.5, delta=1.0 + i, **{names[0]: names[i]})
         | {"key": f"{r}-{d}-{i}", "metrics": metrics}
-        for r, row in enumerate(["erm", "casn-base", *names])
+        for r, row in enumerate(rows)
         for d, domain in enumerate(names)
         for i in range(2)
     ]
     data = {"name": names[0], "domains": [*names, "a"]}
-    budgets = dict.fromkeys(["erm", "casn-base", *names], 2)
+    budgets = dict.fromkeys(rows, 2)
     page = html_report(
         [read_record(write_sweep(trials, budgets, domains=names, data=data), bounds=True)]
     )

@@ -31,8 +31,7 @@ def test_the_row_is_the_tables_best_and_its_configuration_the_best_over_all_doma
     choice = choose_final(record)
     assert (choice.row, choice.selected.trial.hparams) == ("irm", {"lr": 4})
     assert choice.figure == pytest.approx(75)
-    assert "irm has the best average accuracy on the 2 held-out domains (75.0)" in choice.how
-    assert "75.0 is optimistic" in choice.caution
+    assert ("irm" in choice.how, "75.0" in choice.how, "75.0" in choice.caution) == (True,) * 3
     assert choose_final(record, "ERM").selected.trial.hparams == {"lr": 2}
 
 
@@ -61,8 +60,8 @@ def test_a_row_with_a_missing_cell_is_left_out_and_named(sweep):
     record = sweep({"erm": [(1, 0.8, 0.6, 0.6)], "irm": [(1, 0.9, 0.9, None)]})
     choice = choose_final(record)
     assert choice.row == "erm"
-    assert "missing cells: irm" in choice.how
-    with pytest.raises(ResultsError, match="irm/b/seed0 has no winner: of 1 planned, 1 diverged"):
+    assert " irm" in choice.how
+    with pytest.raises(ResultsError, match=r"irm/b/seed0.*1 diverged"):
         choose_final(record, "irm")
-    with pytest.raises(ResultsError, match=r"no row 'mmd'\. It has erm, irm"):
+    with pytest.raises(ResultsError, match=r"'mmd'.*erm, irm"):
         choose_final(record, "mmd")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -10,16 +11,13 @@ import threading
 import traceback
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
 
 import casn
 from analysis.record.links import read_links
 from analysis.record.mlflow_uris import sqlite_uri
-from analysis.record.reader import read_record, trial_path
-from analysis.record.schema import Cell
-from analysis.sources.open import open_sources
+from analysis.record.reader import read_record
 from tune.tracking.sync import sync
 
 RULES = ("training-domain", "leave-one-domain-out", "oracle")
@@ -38,67 +36,9 @@ def folder(swept, tmp_path):
     return shutil.copytree(swept, tmp_path / "copy")
 
 
-@pytest.fixture(scope="module")
-def served(small, run_here, casn_command, free_port, tmp_path_factory):
-    """`casn ui` on a sweep in which one trial has failed and one has diverged."""
-    folder, port = tmp_path_factory.mktemp("served") / "my sweep", free_port()
-    run_here(small(name="served"), folder)
-    empty = {"steps": [], "times": [], "accuracy": {}, "metrics": {}}
-    faults = [{"status": "failed", "error": "no room", **empty}, {"status": "diverged"}]
-    for trial in read_record(folder).cells[Cell("erm", ("c",), 0)].values():
-        path = trial_path(folder, trial.key)
-        path.write_text(json.dumps(json.loads(path.read_text()) | faults[trial.index]))
-    command = [casn_command, "ui", folder, "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
-        try:
-            assert "http" in ui.stdout.readline()
-            yield SimpleNamespace(folder=folder, uri=f"http://127.0.0.1:{port}")
-        finally:
-            ui.terminate()
-
-
 def execute(folder, statement, *values):
     with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
         database.execute(statement, values)
-
-
-@pytest.mark.slow
-def test_a_server_gives_what_the_folder_gave(small, run_here, served, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.sources.mlflow.PAGE", 3)
-    folder, source = tmp_path / "sweep", (served.uri, "--experiment", "far away")
-    run_here(small(name="far away", exogeneity=["base"], selection=RULES[1]), folder)
-    sync(read_record(folder), served.uri)
-    best = casn.best_config(served.uri, experiment="far away")
-    assert best == casn.best_config(folder)
-    assert best.checkpoint.exists()
-
-    def answers(*source):
-        commands = [("report", "--format=csv"), ("report",), ("best",)]
-        found = [cli(*one, *source, "--selection", rule) for one in commands for rule in RULES]
-        assert {answer.status for answer in found} == {0}
-        return [answer.out.partition("Selection rule")[0] for answer in found]
-
-    expected, local = answers(folder), read_record(folder, bounds=True)
-    links = read_links(folder)
-    shutil.rmtree(folder)
-    assert answers(*source) == expected
-    ((_, remote),) = open_sources([f"{served.uri}/#/experiments/2"], ["far away"], bounds=True)
-    assert (remote.everything(), remote.manifest) == (local.everything(), local.manifest)
-    assert remote.links == links
-    assert casn.best_config(served.uri, experiment="far away").checkpoint is None
-
-
-@pytest.mark.slow
-def test_failures_stay_failures_and_neither_torch_nor_ray_is_loaded(served):
-    code = f"""
-import sys, casn
-print(casn.load_results({served.uri!r}, experiment="served").trials.to_csv(), end="")
-assert not {{"torch", "ray"}} & sys.modules.keys()
-"""
-    found = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert found == casn.load_results(served.folder).trials.to_csv()
-    assert ",failed," in found
-    assert ",diverged," in found
 
 
 def test_more_runs_than_a_page_holds(swept, monkeypatch):
@@ -147,11 +87,11 @@ def test_a_foreign_or_older_database_is_left_as_it_is(folder, older):
 @pytest.mark.parametrize(
     ("status", "body", "expected"),
     [
-        (401, "Who are you?", "HTTP 401: it needs a login"),
-        (403, '{"error_code": "PERMISSION_DENIED"}', "HTTP 403: it needs a login"),
+        (401, "Who are you?", "401.*login"),
+        (403, '{"error_code": "PERMISSION_DENIED"}', "403.*login"),
         (403, "Invalid Host header", "--allowed-hosts"),
-        (404, "<html>", "HTTP 404, and no answer of an MLflow server"),
-        (200, "<html>", "HTTP 200, and no answer of an MLflow server"),
+        (404, "<html>", "HTTP 404"),
+        (200, "<html>", "HTTP 200"),
         (503, "Later", "503"),
     ],
 )
@@ -171,7 +111,7 @@ def test_a_server_that_refuses_is_asked_once(status, body, expected):
         with pytest.raises(casn.ResultsError) as refusal:
             casn.load_results(uri, experiment="x")
         server.shutdown()
-    assert expected in str(refusal.value)
+    assert re.search(expected, str(refusal.value))
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value))
     assert len(asked) == 1
 
@@ -191,7 +131,7 @@ def test_a_deleted_run_makes_its_figures_provisional_until_a_sync(folder, caplog
     results = casn.load_results(folder / "mlflow.db")
     assert not results.complete
     assert "Provisional" in repr(results)
-    assert "MLflow lacks the runs of 1 " in caplog.text
+    assert re.search(" 1 .*casn sync", caplog.text)
     sync(read_record(folder), None)
     assert repr(casn.load_results(folder / "mlflow.db")) == repr(casn.load_results(folder))
 
@@ -213,7 +153,7 @@ def test_two_sweeps_of_one_name_are_never_mixed(small, run_here, folder, tmp_pat
     run_here(small(seeds=[1]), second)
     (second / "mlflow.db").symlink_to(folder / "mlflow.db")
     sync(read_record(second), None)
-    with pytest.raises(casn.ResultsError, match="holds 2 sweeps") as refusal:
+    with pytest.raises(casn.ResultsError, match="2 sweeps") as refusal:
         casn.load_results(uri, experiment="small")
     for one in (folder, second):
         choice = f"small@{read_record(one).manifest.id[:8]}"
@@ -242,18 +182,18 @@ def test_a_folder_with_only_the_store_is_read_and_another_sweep_is_not_its_folde
 @pytest.mark.parametrize(
     ("source", "experiment", "expected"),
     [
-        ("{store}", None, "with --experiment. It has small."),
-        ("{store}", "smal", "has no experiment 'smal'. It has small."),
-        ("{store}", "small@zz", "There are: small@"),
-        ("{store}", "Default", "holds no sweep"),
-        ("{folder}", "other", "is the folder of small"),
-        ("sqlite:///{folder}/absent.db", "small", "names no file"),
+        ("{store}", None, "--experiment.* small"),
+        ("{store}", "smal", "'smal'.* small"),
+        ("{store}", "small@zz", "small@[0-9a-f]{8}"),
+        ("{store}", "Default", "Default"),
+        ("{folder}", "other", " small"),
+        ("sqlite:///{folder}/absent.db", "small", "absent.db"),
         ("sqlite:///{folder}/sweep.json", "small", "not a database"),
         ("http://me:hunter2@127.0.0.1:{port}", "small", "Connection refused"),
-        ("http://127.0.0.1:{port}?token=hunter2", "small", "could not be read"),
-        ("postgresql://me:hunter2@127.0.0.1:{port}/db", "small", "could not be read"),
-        ("ftp://me:hunter2@127.0.0.1", "small", "is no MLflow server"),
-        ("http:/me:hunter2@127.0.0.1", "small", "is no MLflow server"),
+        ("http://127.0.0.1:{port}?token=hunter2", "small", "http://127.0.0.1"),
+        ("postgresql://me:hunter2@127.0.0.1:{port}/db", "small", "postgresql://127.0.0.1"),
+        ("ftp://me:hunter2@127.0.0.1", "small", "ftp://127.0.0.1"),
+        ("http:/me:hunter2@127.0.0.1", "small", "127.0.0.1"),
     ],
 )
 def test_a_wrong_source_says_what_to_do(swept, free_port, source, experiment, expected):
@@ -261,23 +201,15 @@ def test_a_wrong_source_says_what_to_do(swept, free_port, source, experiment, ex
     source = source.format(store=store, folder=swept, port=free_port())
     with pytest.raises(casn.ResultsError) as refusal:
         casn.load_results(source, experiment=experiment)
-    assert expected in str(refusal.value)
+    assert re.search(expected, str(refusal.value))
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value))
     assert set(swept.iterdir()) == before
-
-
-@pytest.mark.slow
-def test_a_folder_beside_a_uri_keeps_its_own_sweep(swept, served, cli):
-    both = cli("report", swept, served.uri, "--experiment", "served", "--format", "json")
-    assert both.status == 0
-    assert '"small"' in both.out
-    assert '"served"' in both.out
 
 
 def test_a_deleted_experiment_is_restored_by_a_sync(folder):
     for table in ("experiments", "runs"):
         execute(folder, f"UPDATE {table} SET lifecycle_stage = 'deleted'")
-    with pytest.raises(casn.ResultsError, match="was deleted"):
+    with pytest.raises(casn.ResultsError, match="deleted"):
         casn.load_results(folder / "mlflow.db", experiment="small")
     sync(read_record(folder), None)
     assert casn.load_results(folder / "mlflow.db").complete

@@ -64,6 +64,7 @@ def test_experiments_go_to_the_stores_among_the_sources(cli, small, run_here, tm
     assert names(one, second, "--experiment", "two") == ["one", "two"]
     text = cli("report", one / "mlflow.db", *both, "--format", "csv").out
     assert len({line["dataset"] for line in csv.DictReader(io.StringIO(text))}) == 2
-    assert "do not pair up" in cli("report", first, second, first, *both).err
+    refusal = cli("report", first, second, first, *both)
+    assert (refusal.status, "--experiment" in refusal.err) == (2, True)
     refusal = cli("report", one, "--experiment", "two")
-    assert (refusal.status, "is the folder of one" in refusal.err) == (2, True)
+    assert (refusal.status, str(one) in refusal.err) == (2, True)

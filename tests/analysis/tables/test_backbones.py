@@ -1,6 +1,7 @@
 """Tables and verdicts of a sweep with a list of backbones."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -43,10 +44,8 @@ def test_a_better_backbone_is_no_credit_to_the_algorithm_on_it(report, cli):
     table = report(SCORES)
     comparison = table["comparison"]
     assert pairs(table) == [("irm@x", "erm@x"), ("irm@y", "erm@y"), ("erm@y", "erm@x")]
-    assert comparison["answer"] == (
-        "No algorithm clearly beat erm on its own backbone. "
-        "erm@y is better than erm@x in average and worst-domain accuracy."
-    )
+    assert [one["average"]["verdict"] == "better" for one in comparison["rows"]] == [0, 0, 1]
+    assert re.findall(r"\w+@\w", comparison["answer"]) == ["erm@y", "erm@x"]
     # All three pairs share the error rate, each with its average and its worst domain.
     assert comparison["intervals"] == 6
     margin = stats.t.ppf(1 - 0.05 / 6 / 2, 2) * 0.1 / np.sqrt(3)
@@ -58,7 +57,7 @@ def test_a_better_backbone_is_no_credit_to_the_algorithm_on_it(report, cli):
 def test_every_two_backbones_are_compared(report):
     table = report({"erm@x": ERM, "erm@y": ERM + NOISE, "erm@z": ERM - NOISE})
     assert pairs(table) == [("erm@y", "erm@x"), ("erm@z", "erm@x"), ("erm@z", "erm@y")]
-    assert table["comparison"]["answer"] == "The backbones do not differ detectably under erm."
+    assert "@" not in table["comparison"]["answer"]  # None of them won.
 
 
 @pytest.mark.parametrize(

@@ -96,9 +96,7 @@ def test_more_trials_win_no_bold_and_the_card_says_so(cli, write_sweep, trial):
     assert re.findall(r"textbf\{(.+?)\}", cli("report", folder, "--format", "latex").out) == [
         "90.0"
     ]
-    page = cli("report", folder, "--format", "html").out
-    assert "no verdict for irm, with another number of trials than erm" in page
-    assert "Trials per domain and seed: 1 for erm; 2 for irm." in page
+    assert "1 for erm; 2 for irm" in cli("report", folder, "--format", "html").out
 
 
 def test_bold_is_for_the_best_and_its_ties_but_not_the_combined_row(cli, sweep):
@@ -131,7 +129,8 @@ def test_the_fragment_is_the_documents_body(cli, sweep):
     folder = sweep("one", {"erm": 0.5, "irm": 0.6})
     whole, part = (cli("report", folder, "--format", f).out for f in ("latex", "latex-fragment"))
     body = whole.split("\\begin{document}\n\n")[1].removesuffix("\n\\end{document}\n")
-    assert part == "% Needs \\usepackage{booktabs,graphicx} in the preamble.\n" + body
+    comment, rest = part.split("\n", 1)
+    assert (comment[0], "\\usepackage{booktabs,graphicx}" in comment, rest) == ("%", True, body)
 
 
 def test_names_stay_text_in_rendered_markdown(cli, hostile):

@@ -112,4 +112,4 @@ def test_the_gains_that_are_announced_are_found(seeds, rivals, domains, step):
 
 def test_no_gain_is_announced_where_there_will_be_no_verdict():
     assert describe_sensitivity(3, 0, 4) is None
-    assert describe_sensitivity(2, 1, 4).endswith("takes 3 seeds, and this has 2.")
+    assert re.findall(r"[\d.]*\d", describe_sensitivity(2, 1, 4)) == ["3", "2"]  # Seeds, no gain.

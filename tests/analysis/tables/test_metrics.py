@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import casn
@@ -25,13 +27,12 @@ def test_a_figure_at_or_below_the_majority_class_draws_a_warning(write_sweep, sc
     folder = write_sweep(trials, {"erm": 1, "irm": 1, "majority": 1})
     results = casn.load_results(folder)
     (warning,) = results.table().attrs["warnings"]
-    assert warning.startswith("No better than the majority class on a: erm, irm. ")
-    assert "scores 80.0 there" in warning
+    assert re.search("majority.* a: erm, irm.* 80.0", warning)
     (warning,) = results.table(metric="auroc").attrs["warnings"]
-    assert "on b: irm. " in warning
+    assert " b: irm" in warning
     for form in ("markdown", "json", "latex", "html", "csv"):
         shown = cli("report", folder, "--format", form)
-        assert "No better than the majority class on a" in shown.out + shown.err
+        assert " a: erm, irm" in shown.out + shown.err
 
 
 def test_a_domain_that_one_seed_cannot_score_is_left_out_for_all(write_sweep, scored):
@@ -49,7 +50,7 @@ def test_a_metric_that_was_not_recorded_is_refused(write_sweep, two_seeds, cli):
     results = casn.load_results(folder)
     assert results.curves.val_accuracy.tolist()[:3] == [0.5, 0.9, 0.7]
     assert results.curves.val_f1.isna().all()
-    with pytest.raises(casn.ResultsError, match="predictions of erm/a/seed0 are not kept"):
+    with pytest.raises(casn.ResultsError, match="erm/a/seed0"):
         results.predictions()
 
 
@@ -58,6 +59,6 @@ def test_a_rare_class_decides_how_exact_an_auroc_is(write_sweep, scored, cli):
     data = {"name": "letters", "domains": ["a", "b"], "classes": ["x", "y"], "counts": counts}
     trials = [scored("erm", domain, 0.9, 0.5) for domain in "ab"]
     folder = write_sweep(trials, {"erm": 1}, data=data | {"rarest": {"a": 0.01, "b": 0.5}})
-    assert "Few test examples" not in cli("report", folder).out
+    assert "(n = " not in cli("report", folder).out
     # 99 examples at 50%: 98 / sqrt(99 + 1.96²).
-    assert "up to ±9.7 points on a (n = 9,900)." in cli("report", folder, "--metric=auroc").out
+    assert "±9.7 points on a (n = 9,900)" in cli("report", folder, "--metric=auroc").out

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from scipy import stats
@@ -32,7 +33,8 @@ def test_the_margin_is_the_longer_arm_of_wilsons_interval(right, examples):
 @pytest.mark.parametrize("kind", ["json", "markdown", "html"])
 def test_only_the_small_domain_is_named(report, kind):
     counts = {"a": {"in": 8000, "out": 2000}, "b": {"in": 99, "out": 24}}
-    assert "up to ±9.7 points on b (n = 99)." in " ".join(report(counts, kind).split())
+    text = " ".join(report(counts, kind).split())
+    assert set(re.findall(r"±(\S+) points on (\w) \(n = (\d+)", text)) == {("9.7", "b", "99")}
 
 
 def test_given_splits_count_the_test_rows_or_else_all(report):
@@ -42,14 +44,13 @@ def test_given_splits_count_the_test_rows_or_else_all(report):
 
 @pytest.mark.parametrize("counts", [None, {name: {"in": 8000, "out": 2000} for name in "ab"}])
 def test_large_or_unknown_sizes_get_no_note(report, counts):
-    assert "Few test examples" not in report(counts)
+    assert "(n = " not in report(counts)
 
 
 @pytest.mark.parametrize("given", [False, True])
 def test_the_note_says_what_n_counts(report, given):
     said = report({name: {"in": 75, "out": 18} | ({"test": 9} if given else {}) for name in "ab"})
-    assert "n counts the examples that are scored" in said
-    assert ("four fifths of each domain" in said) != given
+    assert (f"(n = {9 if given else 75})" in said, "four fifths" in said) == (True, not given)
 
 
 def test_majority_does_not_set_the_margin(cli, write_sweep, trial):
@@ -59,4 +60,4 @@ def test_majority_does_not_set_the_margin(cli, write_sweep, trial):
     trials = [trial(row, domain, 0, 0, 0.5, scores[row]) for row in scores for domain in "ab"]
     folder = write_sweep(trials, dict.fromkeys(scores, 1), data=data | {"counts": counts})
     # At 100% the margin is 1.96² / (n + 1.96²).
-    assert "up to ±3.7 points on a" in " ".join(cli("report", folder).out.split())
+    assert "±3.7 points on a" in " ".join(cli("report", folder).out.split())

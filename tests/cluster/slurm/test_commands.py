@@ -15,5 +15,5 @@ def test_a_requeue_is_judged_by_its_answer_and_not_by_the_sigterm_it_brings(tmp_
     scontrol.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     commands.requeue("7")
-    with pytest.raises(OSError, match="did not requeue job 8: Invalid job id"):
+    with pytest.raises(OSError, match=r" 8.*Invalid job id"):
         commands.requeue("8")

@@ -34,8 +34,9 @@ class Gated(casn.Algorithm):
                 time.sleep(0.05)
                 if step == 7 and (gate / "signal").read_text().endswith("save"):
                     break
-        loss = cross_entropy(self.predict(x.flatten(0, 1)), y.flatten())
-        self.descend(loss)
+        (loss := cross_entropy(self.predict(x.flatten(0, 1)), y.flatten())).backward()
+        for one in self.parameters():  # torch.optim would cost each worker seconds to import.
+            one.data, one.grad = one.data - self.hparams["lr"] * one.grad, None
         return {"loss": loss}
 """
 
@@ -59,6 +60,7 @@ def sweep(slurm, casn_command, table_file, tmp_path, run_here, outcomes, wait_un
         "search": {"method": "grid"},
         "space": {"lr": [1e-3, 3e-3, 1e-2]},
         "train": {"steps": 11, "eval_every": 5},
+        "tracking": {"log_models": False},
     }
     (home / "grid.yaml").write_text(json.dumps(settings))
     run_here(casn.load_spec(home / "grid.yaml"), tmp_path / "local")
@@ -93,10 +95,8 @@ def sweep(slurm, casn_command, table_file, tmp_path, run_here, outcomes, wait_un
         private = [one.parents[1] for one in slurm.scratch.glob("casn-*/ray/session_latest")]
         assert len(private) >= 2
         assert {folder.stat().st_mode & 0o777 for folder in private} == {0o700}
-        if run == 1:
-            time.sleep(WORTH_SAVING_SECONDS)
-        else:  # Both trials saved in the first run, and neither began again.
-            assert len(list(gate.glob("arrived-*-7"))) == 2
+        # After a requeue too: both trials saved in the first run, and neither began again.
+        assert len(list(gate.glob("arrived-*-7"))) == 2
 
     def finish():
         (gate / "open").touch()
@@ -115,31 +115,26 @@ def sweep(slurm, casn_command, table_file, tmp_path, run_here, outcomes, wait_un
         assert len({worker["node"] for worker in workers}) >= 2
 
     return SimpleNamespace(
-        submit=submit, await_trials_on_both_nodes=await_trials_on_both_nodes, finish=finish, log=log
+        submit=submit, await_trials_on_both_nodes=await_trials_on_both_nodes, finish=finish
     )
 
 
-def test_a_sweep_over_two_nodes_resumes_after_a_requeue(slurm, sweep):
-    (job,) = sweep.submit("--nodes=2", "--cpus=1", "--memory=3G", "--time=30", "--redo=gated")
+def test_a_sweep_runs_on_two_nodes_of_one_job(sweep):
+    sweep.submit("--nodes=2", "--cpus=1", "--memory=3G", "--time=30")
     sweep.await_trials_on_both_nodes(run=1)
-    slurm.warn(job)
-    slurm.await_requeue(job)
-    assert slurm.processes() == []
-    slurm.hurry(job)
-    sweep.await_trials_on_both_nodes(run=2)
     sweep.finish()
-    assert "The time limit is near." in sweep.log()
 
 
 def test_separate_worker_jobs_join_as_they_start_and_outlast_a_requeue(slurm, sweep):
     # A trial takes a worker's one CPU, and the third worker never leaves the queue.
     head, *workers = sweep.submit(
-        "--workers=3", "--cpus=1", "--memory=3G", "--directive=workers:--hold"
+        "--workers=3", "--cpus=1", "--memory=3G", "--directive=workers:--hold", "--redo=gated"
     )
     for worker, node in zip(workers, ("n1", "n2"), strict=False):
         slurm.run("scontrol", "update", f"JobId={worker}", f"ReqNodeList={node}")
         slurm.run("scontrol", "release", worker)
     sweep.await_trials_on_both_nodes(run=1)
+    time.sleep(WORTH_SAVING_SECONDS)
     slurm.run("scontrol", "requeue", head)
     slurm.await_requeue(head)
     slurm.hurry(head)

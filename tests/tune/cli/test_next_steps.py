@@ -1,5 +1,6 @@
 """What `casn sweep` suggests at its end. Its trials run here, without Ray."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -10,8 +11,6 @@ import casn
 from tune.execution.local import LocalExecutor
 from tune.sweep import Sweep
 
-SEEDS = "Add seeds for a surer answer:"
-
 
 @pytest.fixture
 def steps(cli, small, tmp_path, monkeypatch):
@@ -21,18 +20,22 @@ def steps(cli, small, tmp_path, monkeypatch):
     spec = small(algorithms=["erm", "logistic"], search__trials=1)
     Path("my spec.yaml").write_text(spec.model_dump_json())
 
-    def run(*options):
-        done = cli("sweep", "my spec.yaml", *options)
+    def run(*options, program="casn"):
+        done = cli("sweep", "my spec.yaml", *options, program=program)
         assert done.status == 0, done.err
-        lines = (line.partition(": ") for line in done.err.partition("Next:\n")[2].splitlines())
-        return {f"{purpose.strip()}:": command.strip() for purpose, _, command in lines}
+        return done.err.partition("Next:\n")[2]
 
     return run
 
 
+def command_with(word, steps):
+    (line,) = (line for line in steps.splitlines() if word in line)
+    return shlex.split(line.partition(": ")[2])
+
+
 def test_the_command_that_adds_seeds_keeps_the_options_and_runs(steps):
     options = ["--set", "train.steps=6", "--out", "my runs"]
-    command = shlex.split(steps("--set", "seeds=[3,7]", *options, "--redo", "erm")[SEEDS])
+    command = command_with("seeds=", steps("--set", "seeds=[3,7]", *options, "--redo", "erm"))
     assert command == ["casn", "sweep", "my spec.yaml", *options, "--set", "seeds=[3,7,8,9]"]
     steps(*command[3:])
     assert set(casn.load_results("my runs").trials.seed) == {3, 7, 8, 9}
@@ -41,19 +44,18 @@ def test_the_command_that_adds_seeds_keeps_the_options_and_runs(steps):
 @pytest.mark.parametrize("option", ["--tracking-uri=", "--set=tracking.uri="])
 def test_a_login_is_never_printed(steps, free_port, option):
     found = steps(f"{option}http://me:secret@127.0.0.1:{free_port()}")
-    assert found[SEEDS] == "run the same command, and add --set 'seeds=[0,1,2]'"
-    assert "secret" not in str(found)
+    assert command_with("seeds=", found)[-2:] == ["--set", "seeds=[0,1,2]"]
+    assert "secret" not in found
 
 
 def test_the_row_and_the_file_of_the_final_model_are_named(steps):
     found = steps()
     best = casn.load_results("runs/small").table()["average"].idxmax()
-    command = found[f"Train the best, {best}, on all domains:"]
-    assert command == "casn refit runs/small --checkpoint small.safetensors"
+    assert re.search(rf"\b{best}\b.*casn refit runs/small --checkpoint small.safetensors", found)
 
 
 def test_one_row_needs_no_more_seeds(steps):
-    assert SEEDS not in steps("--set", "algorithms=[erm]")
+    assert "seeds=" not in steps("--set", "algorithms=[erm]")
 
 
 @pytest.mark.parametrize(("delta", "said"), [(1e-6, True), (1e3, False)])
@@ -61,4 +63,23 @@ def test_it_says_if_the_shift_did_nothing(steps, cli, delta, said):
     settings = "algorithms=[casn-base]", f"space.delta={delta}", "space.lr=1e-2", "train.steps=61"
     done = cli("sweep", "my spec.yaml", *(word for one in settings for word in ("--set", one)))
     assert done.status == 0
-    assert ("M never fell in 1 of 1 CaSN winners" in " ".join(done.err.split())) == said
+    assert ("δ" in done.err) == said
+
+
+@pytest.mark.parametrize(
+    ("called", "path", "typed"),
+    [
+        ("my env/casn", "my env", "casn"),
+        ("my env/casn", "nowhere", "my env/casn"),
+        ("my env/casn", "other", "my env/casn"),
+        ("casn/__main__.py", "nowhere", "casn"),
+    ],
+)
+def test_the_program_is_named_by_its_path_unless_it_is_on_the_path(
+    steps, monkeypatch, tmp_path, called, path, typed
+):
+    for folder in ("my env", "other"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "casn").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / path))
+    assert command_with(" refit ", steps(program=called))[0] == typed

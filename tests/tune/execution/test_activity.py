@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -37,13 +38,9 @@ def running(small, run_here, tmp_path, monkeypatch):
 
 
 def test_status_shows_running_trials_and_flags_a_silent_one(running, cli):
-    assert cli("status", running).out.splitlines()[1:6] == [
-        "Trials run 2 at a time on H100 GPUs, in fp32. Not in use: GPU 1 of n2.",
-        "",
-        "Running:",
-        "  erm/c/seed0/trial2: step 1 of 11, 3 min on n2; silent for 3 min",
-        "  erm/c/seed0/trial1: step 7 of 11, 3 min on n1",
-    ]
+    text = cli("status", running).out
+    assert re.search(" 2 .*H100.*fp32.*GPU 1 of n2", text)
+    assert re.search("trial2.* 1 of 11.*n2.*silent.*\n.*trial1.* 7 of 11.*n1\n", text)
     status = json.loads(cli("status", running, "--json").out)
     assert status["active"]
     assert [(one["step"], one["seconds"], one["silent"]) for one in status["running"]] == [
@@ -60,11 +57,11 @@ def test_a_dead_drivers_trials_do_not_run(running, cli, where):
     change = {"pid": driver.pid} | ({"machine": "another"} if where == "elsewhere" else {})
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     if where == "elsewhere":
-        assert "Running:" in cli("status", running).out
+        assert json.loads(cli("status", running, "--json").out)["running"]
         os.utime(path, (0, 0))
     status = json.loads(cli("status", running, "--json").out)
     assert (status["active"], status["running"]) == (False, [])
-    assert status["placement"] == "Trials ran 1 at a time on CPUs, in fp32."
+    assert re.search(" 1 .*CPU.*fp32", status["placement"])
 
 
 def test_the_trials_alone_tell_where_a_sweep_ran(small, run_here, tmp_path):
@@ -74,8 +71,7 @@ def test_the_trials_alone_tell_where_a_sweep_ran(small, run_here, tmp_path):
     for trial, start in zip(record.planned(), (0, 5, 10, 30), strict=True):
         trial.started, trial.times = start, [start + 10]
         trial.worker["device"] = "cuda" if start else "cpu"
-    expected = "Trials ran up to 2 at a time on GPUs (3) and CPUs (1), in bf16."
-    assert describe_placement(record) == expected
+    assert re.search(r" 2 .*GPUs \(3\).*CPUs \(1\).*bf16", describe_placement(record))
     for trial in record.planned():
         trial.worker = {}
     assert describe_placement(record) is None

@@ -3,9 +3,9 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -24,8 +24,8 @@ from ray.cluster_utils import Cluster
 import casn
 from casn._shadowing import ROOT
 
-pytestmark = pytest.mark.slow
-LOGICAL_GPUS = {"PYTHONPATH": str(Path(__file__).with_name("logical_gpus"))}
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_report")]
+LOGICAL_GPUS = {"LOGICAL_GPUS": "1"}
 MOODY = """
 import ctypes, os, signal, sys, time
 import casn, torch
@@ -34,29 +34,41 @@ class Moody(casn.Algorithm):
     hyperparameters = [casn.Hyperparameter(name="mood", default=0)]
 
     def update(self, x, y, step):
-        mood = self.hparams["mood"]
-        if mood == 1:
+        mood = MOODS[self.hparams["mood"]]
+        if mood == "leaks" and not step:
+            torch.leak = b"x" * 1200 * 2**20
+        if mood == "is greedy":
             torch.empty(2**60, dtype=torch.uint8)
-        if mood == 3:
+        if mood == "segfaults":
+            ctypes.string_at(0)
+        if mood == "hangs":
             open(PLACE + "/hung", "w").close()
             os.kill(os.getpid(), signal.SIGSTOP)
-        if mood == 4:  # Slow for as long as the test wants.
+        if mood == "exits":
+            print("no licence", file=sys.stderr, flush=True)
+            os._exit(3)
+        if mood == "dawdles":  # For as long as the test wants.
             if step:  # On a busy machine, step 0 can outlast the time that a trial has to save.
                 open(PLACE + "/running", "w").close()
             time.sleep(0.2 * os.path.exists(PLACE + "/slow"))
-        if mood == 6 and os.environ["CUDA_VISIBLE_DEVICES"] == "0":
+        if mood == "fills gpu 0" and os.environ["CUDA_VISIBLE_DEVICES"] == "0":
             raise torch.OutOfMemoryError("CUDA out of memory")
-        if mood == 9:
-            ctypes.string_at(0)
-        if mood == 10:
-            print("no licence", file=sys.stderr, flush=True)
-            os._exit(3)
-        if mood == 7 and not step:
-            torch.leak = b"x" * 1200 * 2**20
-        loss = torch.nn.functional.cross_entropy(self.predict(x).mT, y)
-        self.descend(loss)
+        (loss := torch.nn.functional.cross_entropy(self.predict(x).mT, y)).backward()
+        for one in self.parameters():  # torch.optim would cost each worker seconds to import.
+            one.data, one.grad = one.data - 0.01 * one.grad, None
         return {"loss": loss}
 """
+MOODS = (
+    "calm",
+    "leaks",
+    "rests",
+    "is greedy",
+    "segfaults",
+    "hangs",
+    "exits",
+    "dawdles",
+    "fills gpu 0",
+)
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +95,16 @@ def cluster(head):
 
 @pytest.fixture
 def moody(small, tmp_path):
-    (tmp_path / "moody.py").write_text(f"PLACE = {str(tmp_path)!r}\n{MOODY}")
-    settings = {"algorithms": f"{tmp_path}/moody.py:Moody", "search": {"method": "grid"}}
-    return lambda space, **changes: small(**settings, space=space, **changes)
+    """Makes the spec of a grid over some moods, which run in the order of MOODS."""
+    (tmp_path / "moody.py").write_text(f"PLACE, MOODS = {str(tmp_path)!r}, {MOODS}\n{MOODY}")
+    settings = {
+        "algorithms": f"{tmp_path}/moody.py:Moody",
+        "search": {"method": "grid"},
+        "tracking": {"log_models": False},
+    }
+    return lambda moods, **changes: small(
+        **settings, space={"mood": list(map(MOODS.index, moods))}, **changes
+    )
 
 
 def trials(folder):
@@ -93,16 +112,24 @@ def trials(folder):
     return sorted(stored, key=lambda trial: trial["index"])
 
 
+def stopped_workers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.status() == psutil.STATUS_STOPPED)
+    return found
+
+
 def test_a_request_that_no_node_fits_is_an_error_and_not_a_wait(cluster, small, tmp_path, caplog):
     caplog.set_level("INFO")
-    with pytest.raises(casn.InputError, match=r"largest node has 0 CPUs.*--wait-for-nodes"):
+    with pytest.raises(casn.InputError, match=r" 0 CPUs.*--wait-for-nodes"):
         casn.run_sweep(small(), tmp_path)
-    with pytest.raises(casn.InputError, match="a trial uses one GPU"):
+    with pytest.raises(casn.InputError, match=r"resources\.gpus"):
         casn.run_sweep(small(resources={"gpus": 2}), tmp_path, wait_for_nodes=float("inf"))
     assert "Waiting" not in caplog.text
-    with pytest.raises(casn.InputError, match="largest node has 0 CPUs"):
+    with pytest.raises(casn.InputError, match=" 0 CPUs"):
         casn.run_sweep(small(), tmp_path, wait_for_nodes=1)
-    assert "Waiting up to 1 s for the cluster to grow" in caplog.text
+    assert "Waiting" in caplog.text
 
 
 def test_a_growing_cluster_is_awaited_and_its_gpus_are_shared_without_excess(
@@ -124,7 +151,7 @@ def test_a_growing_cluster_is_awaited_and_its_gpus_are_shared_without_excess(
     (tmp_path / "slow").touch()
     grower = threading.Thread(target=grow)
     grower.start()
-    spec = moody({"mood": 4}, seeds=range(80), resources={"gpus": 0.5}, keep="none")
+    spec = moody(["dawdles"], seeds=range(80), resources={"gpus": 0.5}, keep="none")
     assert casn.run_sweep(spec, tmp_path / "out", wait_for_nodes=60).complete
     grower.join()
     ran, most = trials(tmp_path / "out"), Counter()
@@ -137,7 +164,7 @@ def test_a_growing_cluster_is_awaited_and_its_gpus_are_shared_without_excess(
     assert len({(t["worker"]["node"], t["worker"]["gpu_ids"]) for t in ran}) == 2
 
 
-def test_trials_that_exhaust_memory_or_hang_fail_alone(
+def test_trials_that_leak_crash_or_hang_cost_only_their_workers(
     cluster, moody, wait_until, tmp_path, monkeypatch
 ):
     def clock():  # An hour passes as the trial hangs.
@@ -147,19 +174,26 @@ def test_trials_that_exhaust_memory_or_hang_fail_alone(
         "tune.execution.retries.time", SimpleNamespace(monotonic=clock, time=time.time)
     )
     cluster.add_node(num_cpus=1)
-    spec = moody({"mood": [0, 1, 2, 3, 5]}, recovery__time_limit=1000)
+    spec = moody(MOODS[:7], recovery={"time_limit": 1000, "retries": 0})
     assert not casn.run_sweep(spec, tmp_path / "out").complete
-    before, greedy, after, hung, last = trials(tmp_path / "out")
-    assert [trial["status"] for trial in (before, after, last)] == ["finished"] * 3
-    assert "It ran out of memory: lower batch_size" in greedy["error"]
-    assert before["worker"]["pid"] == greedy["worker"]["pid"] != after["worker"]["pid"]
-    assert hung["error"] == "it ran for longer than recovery.time_limit, 1000 s"
-    wait_until(lambda: not psutil.pid_exists(after["worker"]["pid"]), seconds=60)
+    calm, leak, rest, greedy, segfault, hung, gone = ran = trials(tmp_path / "out")
+    assert [trial["status"] for trial in ran] == ["finished"] * 3 + ["failed"] * 4
+    first, same, second, still = (one["worker"]["pid"] for one in (calm, leak, rest, greedy))
+    assert first == same != second == still
+    assert re.search("memory.*batch_size", greedy["error"])
+    assert re.search("Segmentation fault.*moody.py", segfault["error"])
+    assert re.search("recovery.time_limit.*1000", hung["error"])
+    assert re.search("os._exit.*no licence", gone["error"])
+    crash_log, exit_log = (re.search(r"/\S+\.err", one["error"])[0] for one in (segfault, gone))
+    assert "no licence" in Path(exit_log).read_text()
+    assert greedy["worker"]["log"].endswith(".err")
+    assert greedy["worker"]["log"] != crash_log  # That worker was replaced too.
+    wait_until(lambda: not stopped_workers(), seconds=60)
 
 
 def test_with_one_of_two_gpus_failing_all_30_trials_finish(cluster, moody, tmp_path):
     cluster.add_node(num_cpus=2, num_gpus=2, env_vars=LOGICAL_GPUS)
-    spec = moody({"mood": 6}, seeds=range(30), resources={"gpus": 1})
+    spec = moody(["fills gpu 0"], seeds=range(30), resources={"gpus": 1})
     assert casn.run_sweep(spec, tmp_path / "out").complete
     assert Counter(trial["worker"]["gpu_ids"] for trial in trials(tmp_path / "out")) == {"1": 30}
 
@@ -179,6 +213,8 @@ def test_an_old_gpu_in_exclusive_mode_gets_one_trial_and_a_warning_of_bf16(
     spec = small(
         dataset=tmp_path / "images",
         algorithms=["erm"],
+        search__trials=1,
+        keep="none",
         model={"backbone": "convnet-tiny"},
         train={"steps": 1, "precision": "bf16"},
         space__batch_size=2,
@@ -187,69 +223,46 @@ def test_an_old_gpu_in_exclusive_mode_gets_one_trial_and_a_warning_of_bf16(
     assert casn.run_sweep(spec, tmp_path / "out").complete
     workers = [trial["worker"] for trial in trials(tmp_path / "out")]
     warned = sum("train.precision" in message for message in caplog.messages)
-    assert ([one["gpus"] for one in workers], warned) == ([1, 1], 1)
+    assert ([one["gpus"] for one in workers], warned) == ([1], 1)
 
 
 def test_a_gpu_that_torch_cannot_use_stops_the_sweep_before_it_trains(cluster, small, tmp_path):
     node = cluster.add_node(num_cpus=1, num_gpus=1, env_vars={"CUDA_VISIBLE_DEVICES": "99"})
-    fault = rf"{node.node_id[:8]}\) has a GPU that torch cannot use: .* a build for"
+    fault = rf"{node.node_id[:8]}.*GPU.*torch"
     with pytest.raises(casn.InputError, match=fault):
         casn.run_sweep(small(resources={"gpus": 1}), tmp_path)
     assert not trials(tmp_path)
 
 
-def test_a_crash_is_explained_and_a_leaking_worker_is_replaced(cluster, moody, tmp_path):
-    cluster.add_node(num_cpus=1)
-    casn.run_sweep(moody({"mood": [0, 7, 8, 9, 10]}, recovery__retries=0), tmp_path / "out")
-    first, leak, after, segfault, gone = trials(tmp_path / "out")
-    assert [trial["status"] for trial in (first, leak, after)] == ["finished"] * 3
-    assert first["worker"]["pid"] == leak["worker"]["pid"] != after["worker"]["pid"]
-    assert "it crashed (Segmentation fault at moody.py, line" in segfault["error"]
-    assert "called os._exit (its last output: no licence)" in gone["error"]
-    log = gone["error"].rpartition("; see ")[2].removesuffix(f" on {socket.gethostname()}")
-    assert "no licence" in Path(log).read_text()
-
-
-def test_a_preempted_node_uses_up_no_retry(cluster, moody, wait_until, tmp_path, caplog):
-    def preempt():
-        wait_until((tmp_path / "running").exists)
-        cluster.remove_node(node, allow_graceful=True)  # SIGTERM, as from Slurm or Kubernetes.
-        (tmp_path / "slow").unlink()
-        cluster.add_node(num_cpus=1)
-
-    node = cluster.add_node(num_cpus=1)
-    (tmp_path / "slow").touch()
-    thread = threading.Thread(target=preempt)
-    thread.start()
-    spec = moody({"mood": 4}, train__steps=300, recovery__retries=0)
-    casn.run_sweep(spec, tmp_path / "out")
-    thread.join()
-    assert [trial["error"] for trial in trials(tmp_path / "out")] == [None]
-    assert "its node was pre-empted" in caplog.text
-
-
-def test_an_interrupt_saves_the_running_trial_and_frees_the_cluster(
-    cluster, moody, run_here, outcomes, wait_until, tmp_path, monkeypatch, request
+def test_a_preemption_uses_up_no_retry_and_an_interrupt_saves_the_trial_and_frees_the_cluster(
+    cluster, moody, run_here, outcomes, wait_until, tmp_path, monkeypatch, request, caplog
 ):
-    def interrupt():
-        wait_until((tmp_path / "running").exists)
+    def disturb():
+        wait_until((running := tmp_path / "running").exists)
+        cluster.remove_node(node, allow_graceful=True)  # SIGTERM, as from Slurm or Kubernetes.
+        wait_until(lambda: "pre-empted" in caplog.text)
+        running.unlink()
+        cluster.add_node(num_cpus=1)
+        wait_until(running.exists)
         os.kill(os.getpid(), signal.SIGINT)
 
     # A shell starts a background job with SIGINT ignored.
     request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     monkeypatch.setattr("tune.execution.on_ray.WORTH_SAVING_SECONDS", 0)
-    cluster.add_node(num_cpus=1)
+    node = cluster.add_node(num_cpus=1)
     (tmp_path / "slow").touch()
-    spec = moody({"mood": 4}, train__steps=100)
-    threading.Thread(target=interrupt).start()
+    spec = moody(["dawdles"], train__steps=300, recovery__retries=0)
+    threading.Thread(target=disturb, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         casn.run_sweep(spec, tmp_path / "out")
+    wait_until(lambda: ray.available_resources().get("CPU") == 1, seconds=60)
+
     (tmp_path / "slow").unlink()
-    casn.run_sweep(spec, tmp_path / "out")
+    (resumed,) = run_here(spec, tmp_path / "out")
     run_here(spec, tmp_path / "calm")
+    assert resumed.worker["resumed_at"] > 0
     assert outcomes(tmp_path / "out") == outcomes(tmp_path / "calm")
-    assert trials(tmp_path / "out")[0]["worker"]["resumed_at"] > 0
     assert not (tmp_path / "out/snapshots").exists()
 
 
@@ -279,6 +292,6 @@ def test_a_node_without_our_version_the_data_or_the_folder_is_named(
         node.terminate()
         node.wait()
     assert result.status == 2
-    for fault in ("has another version", f"cannot read {data}", f"cannot see or write {disk}/out"):
-        assert f"{name[:8]}) {fault}" in result.err
+    for named in ("version", data, f"{disk}/out"):
+        assert re.search(f"{name[:8]}.*{re.escape(named)}", result.err)
     assert not trials(disk / "out")

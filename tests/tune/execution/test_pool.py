@@ -1,9 +1,11 @@
 """Which resources a sweep takes, on a cluster that is only a list of nodes."""
 
+import re
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 import casn
 from analysis.record.schema import Trial
@@ -56,7 +58,7 @@ def test_an_unusable_gpu_that_was_not_asked_for_leaves_the_cpus(cluster, caplog)
     cluster.add("old", 16, 2, OLD)
     pool = inspected()
     assert (pool.slots, pool.device, pool.allocation.gpus) == (16, "CPU", 0)
-    assert "The node old (here, old) has a GPU that torch cannot use" in caplog.text
+    assert re.search(f"node old .*{OLD}", caplog.text)
     cluster.add("new", 8, 1)
     pool = inspected()
     assert (pool.slots, pool.device, pool.native_precision()) == (1, "H100", "bf16")
@@ -67,7 +69,7 @@ def test_an_unusable_gpu_that_was_asked_for_is_an_error_even_if_it_joins_later(c
     pool = inspected(gpus=1)
     cluster.add("old", 8, 1, OLD)
     for meet in (lambda: pool.leave_out("old", OLD), lambda: inspected(gpus=1)):
-        with pytest.raises(casn.InputError, match=f"The node old .*{OLD}"):
+        with pytest.raises(casn.InputError, match=f"node old .*{OLD}"):
             meet()
 
 
@@ -104,7 +106,7 @@ def test_a_gpu_that_dies_costs_neither_its_node_nor_the_sweep(cluster, caplog, j
     results.on_step_end()
     assert results.placement.at_once == (3 if joins_later else 1)
     assert results.placement.unused_gpus == [f"GPU 1 of {node}"]
-    assert f"GPU 1 of {node} cannot be opened" in caplog.text
+    assert f"GPU 1 of {node}" in caplog.text
     assert [request.trial for request in dispatcher.again] == [trial]
 
 
@@ -128,45 +130,74 @@ def test_fine_tuning_wakes_gpu_workers(cluster, monkeypatch, possible, scales_up
     assert cluster.demands == [{"CPU": 1, "GPU": 1}] * demands
 
 
-@pytest.mark.parametrize("full", [{0}, {0, 1}])
-def test_features_are_computed_as_long_as_one_gpu_works(cluster, monkeypatch, full):
+@pytest.fixture
+def compute_features(monkeypatch):
+    """Fills a cache with real embedders, which a stand-in for Ray puts on the GPUs in turn.
+
+    Gives the GPU that computed each shard, and how many workers there were.
+    """
+
+    def fill(pool, shards, gpus, full=(), precision="bf16"):
+        free, hired, cached, now = list(range(gpus)), [], {}, SimpleNamespace()
+
+        def embed(*_):
+            if now.gpu in full:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return [now.gpu]
+
+        class Actor:
+            def __init__(self, precision, allocation):
+                on_cpu = SimpleNamespace(gpus=allocation.gpus, claim=lambda: "cpu")
+                self.embedder, self.embed = features.Embedder(precision, on_cpu), self
+                self.gpu = free.pop(0)
+                hired.append(self)
+
+            def remote(self, *arguments):
+                now.gpu = self.gpu
+                return Future(self.embedder.embed(*arguments))
+
+        class Future:
+            def __init__(self, value):
+                self.value = value
+
+        ray = SimpleNamespace(
+            remote=lambda **_: lambda _: SimpleNamespace(remote=Actor),
+            put=Future,
+            get=lambda future: future.value,
+            wait=lambda futures, **_: (futures[:1], []),
+            kill=lambda actor: free.append(actor.gpu),
+            exceptions=features.ray.exceptions,
+        )
+        monkeypatch.setattr(features, "ray", ray)
+        monkeypatch.setattr(features, "embed", embed)
+        monkeypatch.setattr(features, "own_gpu", lambda: Gpu("big", "big", str(now.gpu)))
+        monkeypatch.setattr(features, "feature_progress", lambda *_: nullcontext(int))
+        cache = SimpleNamespace(
+            missing=lambda: [SimpleNamespace(files=number) for number in range(shards)],
+            store=lambda shard, found: cached.update({shard.files: found[0]}),
+        )
+        features.fill_cache(cache, torch.nn.Identity(), precision, pool)
+        return cached, len(hired)
+
+    return fill
+
+
+def test_features_are_computed_as_long_as_one_gpu_works(cluster, compute_features):
     cluster.add("big", 8, 2)
-    pool, free, jobs = inspected(frozen=True, gpus=1), [0, 1], []
-
-    class Actor:
-        def __init__(self):
-            self.gpu, self.embed = free.pop(0), self
-
-        def remote(self, shard, weights):
-            refusal = features._Refusal(Gpu("big", "big", str(self.gpu)), "full", unusable=False)
-            jobs.append((shard, refusal if self.gpu in full else "features"))
-            return len(jobs) - 1
-
-    fake = {"wait": lambda refs, **_: (refs[:1], []), "kill": lambda actor: free.append(actor.gpu)}
-    monkeypatch.setattr(features, "ray", SimpleNamespace(**fake, get=jobs.__getitem__))
-    results = features._embed_all(Actor, list(range(9)), [], pool)
-    if len(full) == 2:
-        with pytest.raises(OSError, match="No GPU could compute features; GPU 1 of big said: full"):
-            list(results)
-    else:
-        assert sorted(results) == [(shard, "features") for shard in range(9)]
-        assert len(jobs) == 10
+    pool = inspected(frozen=True, gpus=1)
+    assert compute_features(pool, shards=9, gpus=2, full={0}) == (dict.fromkeys(range(9), 1), 2)
+    with pytest.raises(OSError, match=r"GPU 1 of big.*out of memory"):
+        compute_features(pool, shards=9, gpus=2, full={0, 1})
 
 
 @pytest.mark.parametrize(("autoscaler", "hired"), [(False, 4), (True, 8)])
-def test_computing_features_asks_an_autoscaler_for_more(cluster, monkeypatch, autoscaler, hired):
+def test_computing_features_asks_an_autoscaler_for_more(
+    cluster, compute_features, monkeypatch, autoscaler, hired
+):
     monkeypatch.setattr(nodes, "autoscales", lambda: autoscaler)
     cluster.add("first", 4, 1)
-    actors = []
-
-    def hire():
-        actors.append(SimpleNamespace(embed=SimpleNamespace(remote=lambda shard, _: shard)))
-        return actors[-1]
-
-    fake = {"wait": lambda refs, **_: (refs, []), "get": lambda shard: (shard, "features")}
-    monkeypatch.setattr(features, "ray", SimpleNamespace(**fake, kill=lambda actor: None))
-    assert len(list(features._embed_all(hire, list(range(20)), [], inspected(frozen=True)))) == 20
-    assert len(actors) == hired
+    cached, workers = compute_features(inspected(frozen=True), shards=20, gpus=20)
+    assert (len(cached), workers) == (20, hired)
 
 
 def test_a_gpu_in_exclusive_mode_gets_one_worker_and_the_heads_keep_the_cpus(cluster):
@@ -177,13 +208,9 @@ def test_a_gpu_in_exclusive_mode_gets_one_worker_and_the_heads_keep_the_cpus(clu
 
 @pytest.mark.parametrize(("precision", "warned"), [("bf16", True), ("fp32", False)])
 def test_an_old_gpu_that_would_compute_features_in_bf16_is_named(
-    cluster, monkeypatch, caplog, precision, warned
+    cluster, compute_features, caplog, precision, warned
 ):
     cluster.add("new", 4, 1)
     cluster.add("old", 4, 1, Hardware("V100", "fp32"))
-    monkeypatch.setattr(features, "ray", SimpleNamespace(remote=lambda **_: str, put=str))
-    monkeypatch.setattr(features, "feature_progress", lambda *_: nullcontext())
-    monkeypatch.setattr(features, "_embed_all", lambda *_: [])
-    cache = SimpleNamespace(missing=lambda: ["shard"])
-    features.fill_cache(cache, None, precision, inspected(frozen=True))
+    compute_features(inspected(frozen=True), shards=1, gpus=1, precision=precision)
     assert ("V100" in caplog.text, "H100" in caplog.text) == (warned, False)

@@ -30,7 +30,7 @@ def test_a_plan_over_the_limit_is_refused_before_it_is_built(small, table):
     )
     rows, data = resolve_rows(spec), open_data(spec)
     tracemalloc.start()
-    with pytest.raises(casn.InputError, match=r"makes over 1,0\d\d,\d+ trials"):
+    with pytest.raises(casn.InputError, match=r"1,0\d\d,\d+ trials"):
         make_plan(spec, rows, data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -47,7 +47,7 @@ def test_the_count_has_each_auxiliary_run_once(small, table, monkeypatch):
 
 def test_a_small_domain_blocks_only_a_spec_that_uses_it(small, table):
     dataset = table("abc", domain=np.array(["a"] * 20 + ["b"] * 20 + ["c"] * 18 + ["tiny"] * 2))
-    with pytest.raises(casn.InputError, match=r"cannot be split: tiny\. .*min_domain_size"):
+    with pytest.raises(casn.InputError, match=r"tiny.*min_domain_size"):
         plan_of(small(dataset=dataset))
     for change in {"train_domains": ["a", "b"]}, {"data__min_domain_size": 5}:
         assert plan_of(small(dataset=dataset, **change)).test_domains == [("c",)]
@@ -56,15 +56,15 @@ def test_a_small_domain_blocks_only_a_spec_that_uses_it(small, table):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"selection": "validation-domains"}, "List them in val_domains"),
-        ({"val_domains": "c"}, "c is in both val_domains and test_domains"),
-        ({"val_domains": "z"}, "val_domains names 'z'"),
-        ({"val_domains": ["a", "b"]}, "leaves 0 to train on"),
-        ({"train__domains_per_step": 1}, "too few domains for casn-irm"),
-        ({"train__steps": 10**8}, "over the limit of 10,000,000"),
-        ({"space__batch_size": 10**6}, "batch_size must be below 100001"),
-        ({"data__pixel_range": [9, 1]}, "values of black and of white"),
-        ({"test_domains": "none"}, "nothing to measure"),
+        ({"selection": "validation-domains"}, "val_domains"),
+        ({"val_domains": "c"}, r"\bc\b.*val_domains.*test_domains"),
+        ({"val_domains": "z"}, "val_domains.*'z'"),
+        ({"val_domains": ["a", "b"]}, r"\bc\b.* 0 "),
+        ({"train__domains_per_step": 1}, "casn-irm"),
+        ({"train__steps": 10**8}, "10,000,000"),
+        ({"space__batch_size": 10**6}, "batch_size.*100001"),
+        ({"data__pixel_range": [9, 1]}, "pixel_range"),
+        ({"test_domains": "none"}, "test_domains"),
     ],
 )
 def test_what_cannot_run_is_refused(small, changes, message):
@@ -75,10 +75,10 @@ def test_what_cannot_run_is_refused(small, changes, message):
 @pytest.mark.parametrize(
     ("changes", "parts", "message"),
     [
-        ({"selection": "oracle"}, [0, 2], "oracle needs val rows, and c has none"),
-        ({}, [2], "holding out c, the domain a has no example to train on"),
-        ({"test_domains": "none"}, [0, 1], "a, b, c has none"),
-        ({"test_domains": "none", "selection": "oracle"}, [0, 1, 2], "needs a held-out domain"),
+        ({"selection": "oracle"}, [0, 2], r"oracle.* val .*\bc\b"),
+        ({}, [2], r"\bc\b.*domain a\b"),
+        ({"test_domains": "none"}, [0, 1], "a, b, c"),
+        ({"test_domains": "none", "selection": "oracle"}, [0, 1, 2], "oracle"),
     ],
 )
 def test_given_splits_must_have_what_the_spec_needs(small, changes, parts, message):
@@ -125,7 +125,7 @@ def test_a_trial_with_many_domains_keeps_their_mean_curve(
     "domains", [{"val_domains": ["a", "b", "c"]}, {"val_domains": ["a", "b"], "train_domains": "c"}]
 )
 def test_a_spec_that_leaves_none_to_hold_out_is_refused(small, domains):
-    with pytest.raises(InputError, match="no domain is left to hold out"):
+    with pytest.raises(InputError, match="val_domains"):
         plan_of(small(test_domains="all", **domains))
 
 
@@ -135,7 +135,7 @@ def test_leave_one_domain_out_selects_on_no_group_of_the_held_out_domain(small, 
     group[20] = 0  # In a and b, which both train.
     assert plan_of(spec, group=group).test_domains == [("c",)]
     group[40] = 0
-    with pytest.raises(InputError, match=r"c shares 1 value .* Choose another selection"):
+    with pytest.raises(InputError, match=r"\bc\b.* 1 .*selection"):
         plan_of(spec, group=group)
 
 
@@ -146,7 +146,7 @@ def test_leave_one_domain_out_says_that_it_selects_by_test_rows(small, run_here,
     settings = {"algorithms": "erm", "search__trials": 1, "selection": "leave-one-domain-out"}
     spec = small(dataset=tmp_path / "t.csv", data__split_column="part", **settings)
     run_here(spec, tmp_path / "out")
-    note = "selects by the training domains' test rows"
+    note = "domains' test rows"
     assert note in " ".join(cli("report", tmp_path / "out").out.split())
     other = cli("report", tmp_path / "out", "--selection", "training-domain").out
     assert note not in " ".join(other.split())

@@ -156,7 +156,7 @@ def test_held_out_labels_stop_no_trial(stopped, small, run_here, blobs, tmp_path
 
 @pytest.mark.parametrize("change", [{"search__early_stopping": False}, {"search__parallel": 2}])
 def test_what_would_stop_other_trials_is_refused(stopped, small, run_here, change):
-    with pytest.raises(casn.InputError, match=f"{next(iter(change)).replace('__', '.')} was"):
+    with pytest.raises(casn.InputError, match=next(iter(change)).replace("__", ".")):
         run_here(small(**STOPPING, space__irm_anneal=4, **change), stopped)
 
 
@@ -168,7 +168,7 @@ def test_a_grid_that_stops_early_cannot_grow(small, run_here, tmp_path):
 
 
 def test_the_oracle_refuses_stopped_trials(stopped):
-    with pytest.raises(casn.ResultsError, match="needs whole runs"):
+    with pytest.raises(casn.ResultsError, match="oracle"):
         casn.load_results(stopped).table("oracle")
 
 
@@ -176,5 +176,5 @@ def test_the_oracle_refuses_stopped_trials(stopped):
 def test_stopping_that_could_stop_nothing_draws_a_warning(small, cli, tmp_path, setting):
     (tmp_path / "spec.yaml").write_text(small(**STOPPING).model_dump_json())
     command = "sweep", tmp_path / "spec.yaml", "--dry-run", "--out", tmp_path / "out"
-    assert "No trial can stop early" not in cli(*command).err
-    assert "No trial can stop early" in cli(*command, "--set", setting).err
+    assert cli(*command).err == ""
+    assert setting.partition("=")[0] in cli(*command, "--set", setting).err

@@ -100,7 +100,7 @@ def test_a_bad_entry_is_named(small, entry, message):
 def test_its_winner_loads_and_trains_again(small, run_here, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_here(small(algorithms=["casn-irm", "casn-base", WIDE], search__trials=1), "run")
-    assert re.search("wide-delta is casn-base .* delta", cli("report", "run").out)
+    assert re.search("wide-delta is casn-base.* delta", cli("report", "run").out)
     best = casn.best_config("run", algorithm="wide-delta")
     assert best.hparams["delta"] == 3
     assert casn.load_model(best.checkpoint).classes == ("0", "1", "2")

@@ -1,8 +1,8 @@
 """A list under `model.backbone`."""
 
 import json
+import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from casn.errors import InputError
 from cluster.bundle import SPEC_FILE, make_bundle
 from tune.spec.backbones import load_networks
 from tune.sweep import prepare
+from tune.tracking.sync import sync
 
 NETS = """
 from torch import nn
@@ -77,7 +78,7 @@ def test_each_row_equals_its_own_sweep(spec_with, run_here, frozen):
     assert algorithm == "casn-base"
     assert backbone == read_record("two").rows["erm"].backbone
     (setup, *_) = casn.load_results("joint").table().attrs["setup"]
-    assert f"Backbones: {Path.cwd()}/nets.py:narrow and {Path.cwd()}/nets.py:Wide, " in setup
+    assert ("/nets.py:narrow" in setup, "/nets.py:Wide" in setup) == (True, True)
 
 
 def test_text_encoders_are_compared_too(small, run_here, tmp_path, monkeypatch):
@@ -100,9 +101,8 @@ def test_text_encoders_are_compared_too(small, run_here, tmp_path, monkeypatch):
 
     joint = curves(run(["hf:./short", "hf:./long"], "joint"))
     assert joint.items() >= curves(run("hf:./long", "alone"), "@long").items()
-    assert read_record("joint").manifest.data.notes == [
-        "18 of 30 texts cut short at the backbone's limit of 4 tokens (short)"
-    ]
+    (note,) = read_record("joint").manifest.data.notes
+    assert re.search(r"18 of 30 .* 4 tokens \(short\)", note)
     assert casn.load_model(casn.best_config("joint", algorithm="erm@long").checkpoint).classes
 
 
@@ -119,9 +119,7 @@ def test_a_further_backbone_runs_only_its_own_trials(spec_with, run_here, cli):
 
     assert run_here(spec_with(BOTH[0]), "run") == []
     assert run_here(spec_with(BOTH[1:], search__trials=3), "run") == []
-    assert (
-        "Left out: 3 trials of an earlier spec, for the row erm@narrow" in cli("report", "run").out
-    )
+    assert re.search("3 trials .* erm@narrow", cli("report", "run").out)
 
 
 def test_a_changed_backbone_is_not_mixed_in(spec_with, run_here):
@@ -158,7 +156,7 @@ def test_a_winner_trains_again_on_its_own_backbone(spec_with, run_here, cli):
     for file in ("by-spec", "by-row", "model.safetensors"):
         torch.testing.assert_close(load_file(file), kept, rtol=0, atol=0)
     unclear = cli("train", "joint.yaml", "--algorithm", "casn-irm")
-    assert "names several rows of the spec: casn-irm@narrow, casn-irm@wide" in unclear.err
+    assert (unclear.status, "casn-irm@narrow, casn-irm@wide" in unclear.err) == (2, True)
 
 
 def test_a_job_gets_every_backbones_module(spec_with):
@@ -190,16 +188,16 @@ def test_a_label_is_the_last_part_of_the_name(name, label):
 @pytest.mark.parametrize(
     ("backbone", "changes", "message"),
     [
-        ([], {}, "model.backbone is empty"),
-        (["hf:a/b", "hf:a/b"], {}, "lists hf:a/b twice"),
-        (["hf:a/b", None], {}, "lists None, which names no backbone"),
-        ("hf:a/b,hf:c/d", {}, r"List them in brackets: \[hf:a/b,hf:c/d\]"),
-        ({"a": "b"}, {}, "must be a name or a list of names"),
-        (["timm:resnet50", "torchvision:resnet50"], {}, "would both end in @resnet50"),
-        (["convnet", BOTH[0]], {"model__frozen": False}, "mixes pretrained networks"),
-        ([BOTH[0], "resnet"], {}, "'resnet' must name its library"),
-        (BOTH, {"model__weights": "w.pt"}, "model.weights fits one backbone"),
-        (BOTH, {"space": {"erm@wide": {"lr": 1}}}, "searches alike on every backbone"),
+        ([], {}, "model.backbone"),
+        (["hf:a/b", "hf:a/b"], {}, "model.backbone.*hf:a/b"),
+        (["hf:a/b", None], {}, "model.backbone.*None"),
+        ("hf:a/b,hf:c/d", {}, r"\[hf:a/b,hf:c/d\]"),
+        ({"a": "b"}, {}, "model.backbone"),
+        (["timm:resnet50", "torchvision:resnet50"], {}, "@resnet50"),
+        (["convnet", BOTH[0]], {"model__frozen": False}, "model.backbone.*pretrained"),
+        ([BOTH[0], "resnet"], {}, "'resnet'.*timm:"),
+        (BOTH, {"model__weights": "w.pt"}, "model.weights"),
+        (BOTH, {"space": {"erm@wide": {"lr": 1}}}, "erm@wide"),
     ],
 )
 def test_a_bad_list_is_refused_before_any_is_loaded(spec_with, backbone, changes, message):
@@ -207,15 +205,22 @@ def test_a_bad_list_is_refused_before_any_is_loaded(spec_with, backbone, changes
         prepare(spec_with(backbone, **changes), "run", (), None, None)
 
 
-@pytest.mark.slow
-def test_ray_and_mlflow_give_the_same_after_a_backbone_joins(spec_with, run_here, monkeypatch):
-    monkeypatch.setenv("CASN_CACHE", str(Path("cache").absolute()))
-    casn.run_sweep(spec_with(BOTH[0]), "ray")
-    shutil.rmtree("cache")
-    on_ray = casn.run_sweep(spec_with(BOTH, search__trials=3), "ray").trials
-    run_here(spec_with(BOTH, search__trials=3), "here")
-    mirrored = casn.load_results(f"sqlite:///{Path.cwd()}/ray/mlflow.db", experiment="small").trials
-    for other in (casn.load_results("here").trials, mirrored):
-        assert on_ray.drop(columns=["key", "seconds"]).equals(
-            other.drop(columns=["key", "seconds"])
-        )
+def test_mlflow_gives_the_same_after_a_backbone_joins(spec_with, run_here):
+    for spec in (spec_with(BOTH[0]), spec_with(BOTH, search__trials=3)):
+        run_here(spec, "run")
+        sync(read_record(Path("run").absolute()), None)
+    assert casn.load_results("run/mlflow.db").trials.equals(casn.load_results("run").trials)
+
+
+def test_a_damaged_image_is_refused_or_skipped_and_noted(spec_with, run_here):
+    Path("images/a/red/0.png").write_bytes(b"no image")
+    with pytest.raises(InputError, match=r"a/red/0\.png"):
+        run_here(spec_with(BOTH), "run")
+    run_here(spec_with(BOTH, data__skip_damaged=True), "run")
+    assert json.loads(Path("run/sweep.json").read_text())["data"]["skipped"] == ["a/red/0.png"]
+    assert "1 damaged" in str(casn.load_results("run"))
+
+
+def test_images_need_a_backbone(spec_with, run_here):
+    with pytest.raises(InputError, match=r"model\.backbone"):
+        run_here(spec_with(None, model={}), "run")

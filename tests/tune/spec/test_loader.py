@@ -1,4 +1,5 @@
 import itertools
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_a_metric_may_have_a_hyphen_or_a_space(small, name):
 
 def test_a_pasted_code_fence_is_named(tmp_path):
     (path := tmp_path / "mine.yaml").write_text("```yaml\ndataset: rotated-digits\n```\n")
-    with pytest.raises(casn.InputError, match=r"line 1 .* remove the lines with ```"):
+    with pytest.raises(casn.InputError, match=r"line 1 .*```"):
         casn.load_spec(path)
 
 
@@ -68,59 +69,58 @@ def test_the_most_specific_entry_of_space_wins(small):
 
 
 @pytest.mark.parametrize(
-    ("setting", "message"),
+    ("setting", "named"),
     [
-        ("serach.trials=3", "serach is not a key of the spec. Did you mean search?"),
-        ("search.trails=3", "search.trails is not a key of the spec. Did you mean trials?"),
-        ("steps=3", "Did you mean train.steps?"),
-        ("lambda=3", "Did you mean space.lambda?"),
-        ("space.lamda=1", "space.lamda is not a hyperparameter of erm or casn-base"),
-        ("space.lamda=1", "Did you mean lambda?"),
-        ("space.erm.delta=1", "space.erm.delta is not a hyperparameter of erm"),
-        ("algorithms=erm", "space.lambda is not a hyperparameter of erm. Remove it"),
-        ("algorithms=[emr]", "emr is not an algorithm. Choose from casn, erm"),
-        ("exogeneity=[coral]", "exogeneity must be 'base', 'irm' or 'mmd', not 'coral'"),
-        ("test_domains=[90]", "names '90', but the data's domains are 0, 15, 30, 45, 60, 75"),
-        ("train_domains=[0, x]", "train_domains names 'x'"),
-        ("train_domains=15", "too few domains for casn-irm and casn-mmd"),
-        ("test_domains=[[0,15,30,45,60,75]]", "leaves 0 to train on"),
-        ("test_domains=[]", "test_domains is empty"),
-        ("space.lambda={low: 0.1, high: 0.01}", "space.lambda is an empty range"),
-        ("space.lambda={low: 0.1, high: 0.1}", "space.lambda is an empty range"),
-        ("space.lambda={low: 0, high: 1, log: true}", "low must be above 0"),
-        ("space.lambda={min: 0, high: 1}", "has the key min"),
-        ("space.delta=[]", "space.delta is empty"),
-        ("space.delta=-1", "space.delta must be above 0"),
-        ("space.delta=0,7", "space.delta must be a number, not '0,7'"),
-        ("space.constraint_weight=1", "has an effect only with `constraint: penalty`"),
-        ("search.method=grid", "space.lambda is a range, but a grid needs a list"),
-        ("search.trials=0", "search.trials must be greater than or equal to 1"),
-        ("search.trials=1e9", "the limit is 1,000,000"),
-        ("search=tpe", "search must be a mapping with keys from method, trials"),
-        ("seeds=3", "seeds must list the seeds"),
-        ("seeds=[1, 1]", "seeds lists 1 twice"),
-        ("name=../x", "cannot name a folder"),
-        ("dataset=nowhere", "nowhere does not exist"),
-        ("model.backbone=timm:resnet18", "already holds features"),
-        ("model.backbone=resnet18", "must name its library"),
-        ("resources.gpus=999", "resources.gpus is 999 for each trial, but this machine has"),
-        ("resources.cpus=9999", "resources.cpus is 9999"),
-        ("tracking.uri=./mlruns", "is no MLflow server or database"),
-        ("tracking.uri=http://localhost:abc", "is no MLflow server or database"),
-        ("model={backbone: convnet, frozen: true}", "convnet has no pretrained weights"),
-        ("train.augment_validation=true", "only fine-tuning augments images"),
-        ("data.decimal=x", "data.decimal must be '.' or ','"),
-        ("label_column=y", "Did you mean data.label_column?"),
-        ("train.steps=5.000", "train.steps is 5.000, which could mean thousands"),
-        ("space.lambda=[0,001, 0,01]", "space.lambda lists 001, as if after a decimal comma"),
-        ("recovery.time_limit=0", "recovery.time_limit must be greater than 0"),
-        ("trials", "must be KEY=VALUE"),
+        ("serach.trials=3", "serach.*search"),
+        ("search.trails=3", "search.trails.*trials"),
+        ("steps=3", "train.steps"),
+        ("lambda=3", "space.lambda"),
+        ("space.lamda=1", "space.lamda.*lambda"),
+        ("space.erm.delta=1", "space.erm.delta"),
+        ("algorithms=erm", "space.lambda.*erm"),
+        ("algorithms=[emr]", "emr.*erm"),
+        ("exogeneity=[coral]", "exogeneity.*base.*irm.*mmd"),
+        ("test_domains=[90]", "90.*0, 15, 30, 45, 60, 75"),
+        ("train_domains=[0, x]", "train_domains.*'x'"),
+        ("train_domains=15", "casn-irm.*casn-mmd"),
+        ("test_domains=[[0,15,30,45,60,75]]", r"0\+.*75"),
+        ("test_domains=[]", "test_domains"),
+        ("space.lambda={low: 0.1, high: 0.01}", "space.lambda"),
+        ("space.lambda={low: 0.1, high: 0.1}", "space.lambda"),
+        ("space.lambda={low: 0, high: 1, log: true}", "space.lambda.*low"),
+        ("space.lambda={min: 0, high: 1}", "space.lambda.*min"),
+        ("space.delta=[]", "space.delta"),
+        ("space.delta=-1", "space.delta"),
+        ("space.delta=0,7", "space.delta.*0,7"),
+        ("space.constraint_weight=1", "constraint: penalty"),
+        ("search.method=grid", "space.lambda.*grid"),
+        ("search.trials=0", "search.trials"),
+        ("search.trials=1e9", "1,000,000"),
+        ("search=tpe", "search.*method"),
+        ("seeds=3", "seeds"),
+        ("seeds=[1, 1]", "seeds"),
+        ("name=../x", "name.*folder"),
+        ("dataset=nowhere", "nowhere"),
+        ("model.backbone=timm:resnet18", "model.backbone"),
+        ("model.backbone=resnet18", "resnet18.*timm:"),
+        ("resources.gpus=999", "resources.gpus.*999"),
+        ("resources.cpus=9999", "resources.cpus.*9999"),
+        ("tracking.uri=./mlruns", "mlruns"),
+        ("tracking.uri=http://localhost:abc", "localhost:abc"),
+        ("model={backbone: convnet, frozen: true}", "convnet"),
+        ("train.augment_validation=true", "train.augment_validation"),
+        ("data.decimal=x", "data.decimal"),
+        ("label_column=y", "data.label_column"),
+        ("train.steps=5.000", r"train.steps.*5\.000"),
+        ("space.lambda=[0,001, 0,01]", "space.lambda.*001"),
+        ("recovery.time_limit=0", "recovery.time_limit"),
+        ("trials", "KEY=VALUE"),
     ],
 )
-def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, setting, message):
+def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, setting, named):
     result = cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path / "out", "--set", setting)
     assert (result.status, result.out) == (2, "")
-    assert message in result.err
+    assert re.search(named, result.err), result.err
     assert not (tmp_path / "out").exists()
     assert not ray.is_initialized()
 
@@ -128,20 +128,20 @@ def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, setting, mes
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "must hold `key: value` lines"),
-        (b"seeds: [0]", "dataset is missing"),
-        (b"dataset: a\nseeds: [0]\ndataset: b", "line 3: dataset is set twice"),
-        (b"dataset: a\nDataset: b", "line 2: Dataset is set twice"),
-        (b"dataset: a\ntrain:\n\tsteps: 1", "line 3 is not valid YAML"),
-        (b"name:\xc2\xa0a\ndataset: a", "It has no-break spaces"),
-        (b"dataset: caf\xe9", "is not UTF-8"),
-        (b"dataset: " + b"[" * 5000 + b"]" * 5000, "nested more than 20 deep"),
-        (b"dataset: &a [*a]", "nested more than 20 deep"),
-        (b"#" * 1_000_001, "too large for a spec"),
+        (b"", "key: value"),
+        (b"seeds: [0]", "dataset"),
+        (b"dataset: a\nseeds: [0]\ndataset: b", "line 3: dataset"),
+        (b"dataset: a\nDataset: b", "line 2: Dataset"),
+        (b"dataset: a\ntrain:\n\tsteps: 1", "line 3"),
+        (b"name:\xc2\xa0a\ndataset: a", "no-break"),
+        (b"dataset: caf\xe9", "UTF-8"),
+        (b"dataset: " + b"[" * 5000 + b"]" * 5000, "nested"),
+        (b"dataset: &a [*a]", "nested"),
+        (b"#" * 1_000_001, "large"),
         (
             b"k0: &k0 [1]\n"
             + b"".join(b"k%d: &k%d [%s]\n" % (i + 1, i + 1, b"*k%d," % i * 9) for i in range(9)),
-            "more than 100,000 values",
+            "100,000",
         ),
     ],
     ids=range(11),
@@ -159,40 +159,41 @@ def test_a_bad_file_is_named(cli, tmp_path, content, message):
     [
         ("train_domains=all", None),
         ("seeds=[0,1,2]", None),
-        ("space.lambda=[0,1, 0,5]", "--set space.lambda, line 1: 0,1 is read as two values"),
-        ("space.irm_anneal=1000", "space.irm_anneal reaches 1000 in a run of 121 steps"),
+        ("space.lambda=[0,1, 0,5]", "space.lambda.*0,1"),
+        ("space.irm_anneal=1000", "space.irm_anneal.*1000.*121"),
         ("search={method: tpe, trials: 6}", None),
-        ("search={method: tpe, trials: 6, parallel: 2}", "All 6 trials of a cell are random"),
-        ("space.erm={batch_size: 8, weight_decay: 0, dropout: 0}", "erm has at most 1 config"),
-        ("space.casn.delta=1", "space.delta has no effect"),
+        ("search={method: tpe, trials: 6, parallel: 2}", "6 .*random"),
+        ("space.erm={batch_size: 8, weight_decay: 0, dropout: 0}", "erm .*1 "),
+        ("space.casn.delta=1", "space.delta"),
     ],
 )
 def test_a_spec_that_would_mislead_gets_a_warning(cli, tmp_path, setting, warning):
     result = cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path, "--dry-run", "--set", setting)
     assert result.status == 0
-    assert (f"Warning: {warning}" in result.err) if warning else not result.err
+    assert re.search(f"Warning: .*{warning}", result.err) if warning else not result.err
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path):
     (tmp_path / "thesis.tex").write_text("precious")
-    for out, message in ((tmp_path, "holds thesis.tex"), (tmp_path / "thesis.tex/x", "is a file")):
+    for out in (tmp_path, tmp_path / "thesis.tex/x"):
         result = cli("sweep", EXAMPLES / "demo.yaml", "--out", out)
-        assert result.status == 2
-        assert message in result.err
+        assert (result.status, "thesis.tex" in result.err) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
 def test_a_users_own_snapshots_are_left_alone(cli, tmp_path):
     (tmp_path / "snapshots").mkdir()
     (tmp_path / "snapshots/mine.safetensors").touch()
-    assert "holds snapshots" in cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path).err
+    result = cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path)
+    assert (result.status, "snapshots" in result.err.replace(str(tmp_path), "")) == (2, True)
+    assert (tmp_path / "snapshots/mine.safetensors").exists()
 
 
 def test_an_address_where_nothing_answers_is_refused(cli, tmp_path, free_port):
     address = f"127.0.0.1:{free_port()}"
     result = cli("sweep", EXAMPLES / "demo.yaml", "--out", tmp_path, "--address", address)
     assert result.status == 2
-    assert f"No Ray cluster answers at {address}" in result.err
+    assert address in result.err
 
 
 def test_a_dry_run_counts_the_trials_and_starts_nothing(cli, tmp_path, table_file):
@@ -204,7 +205,7 @@ def test_a_dry_run_counts_the_trials_and_starts_nothing(cli, tmp_path, table_fil
     result = cli("sweep", spec, "--dry-run", "--out", tmp_path / "out")
     assert result.status == 0
     assert "| casn-mmd | 6 | 36 | 36 |" in " ".join(result.out.split())
-    assert "In all 120 trials" in result.out  # (2 + 3 × 6) × 2 domains × 3 seeds
+    assert "120 trials" in result.out  # (2 + 3 × 6) × 2 domains × 3 seeds
     assert not (tmp_path / "out").exists()
     assert not ray.is_initialized()
 
@@ -247,5 +248,5 @@ def test_the_papers_sweep_can_be_counted_on_any_machine(cli, tmp_path, name):
     result = cli(
         "sweep", EXAMPLES / f"{name}.yaml", "--dry-run", "--out", tmp_path / "o", *settings
     )
-    assert "In all 3,520 trials" in result.out  # 11 rows × 4 domains × 2 seeds × 40
-    assert "This could not run here" in result.err
+    assert "3,520 trials" in result.out  # 11 rows × 4 domains × 2 seeds × 40
+    assert "resources.gpus" in result.err

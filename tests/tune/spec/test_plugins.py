@@ -73,7 +73,7 @@ def test_changed_source_is_refused_until_the_row_is_redone(project, run_here, tm
     (tmp_path / file).write_text(
         source.replace("risks.mean()", "risks.sum()").replace("var", "std")
     )
-    with pytest.raises(casn.InputError, match=r"version was .* --redo vrex"):
+    with pytest.raises(casn.InputError, match=r"version.*--redo vrex"):
         run_here(spec, out)
     second = run_here(spec, out, redo="VREx")
     assert second[0].key != first[0].key
@@ -96,8 +96,8 @@ def test_an_import_that_the_caller_made_earlier_is_neither_used_nor_disturbed(
     ("old", "new", "message"),
     [
         ("self.descend(loss)", "self.step(loss)", "'step' at mine.py, line 15"),
-        ("min_domains = 2", "def setup(self): self.encoder = None", "self.encoder is casn.Alg"),
-        ('return {"loss": loss,', 'return {"loss": risks,', "update must return single numbers"),
+        ("min_domains = 2", "def setup(self): self.encoder = None", "self.encoder"),
+        ('return {"loss": loss,', 'return {"loss": risks,', "update must"),
     ],
 )
 def test_a_fault_in_training_fails_the_trial_and_says_where(
@@ -111,25 +111,25 @@ def test_a_fault_in_training_fails_the_trial_and_says_where(
 @pytest.mark.parametrize(
     ("entry", "old", "new", "message"),
     [
-        ("nowhere:VREx", "", "", "there is no nowhere.py in"),
-        ("nowhere.py:VREx", "", "", "there is no file"),
-        ("mine:vrex", "", "", "Did you mean VREx?"),
-        ("mine:ERM", "VREx", "ERM", "a row called erm already"),
-        ("json:JSONDecoder", "", "", "no subclass of casn.Algorithm"),
-        ("__main__:VREx", "", "", "a file of its own"),
+        ("nowhere:VREx", "", "", "nowhere.py"),
+        ("nowhere.py:VREx", "", "", "nowhere.py"),
+        ("mine:vrex", "", "", "VREx"),
+        ("mine:ERM", "VREx", "ERM", " erm"),
+        ("json:JSONDecoder", "", "", "casn.Algorithm"),
+        ("__main__:VREx", "", "", "__main__"),
         ("my algo:VREx", "", "", "module:Class"),
         ("mine:VREx", "import casn", "import casn, nothing", "'nothing' at mine.py, line 2"),
         ("mine:VREx", "class ", "clas ", "(mine.py, line 6)"),
-        ("mine:VREx", "import casn", "raise SystemExit(3)", "raised SystemExit"),
-        ("mine:VREx", "def update", "def step", "has no `update("),
-        ("mine:VREx", 'name="vrex_weight"', 'name="seed"', "the name seed is taken"),
-        ("mine:VREx", 'name="vrex_weight"', 'name="β"', "in a to z"),
-        ("mine:VREx", "default=1.0", "default=1", "such as 1.0"),
-        ("mine:VREx", "default=1.0", "default=True", "needs a number"),
+        ("mine:VREx", "import casn", "raise SystemExit(3)", "SystemExit"),
+        ("mine:VREx", "def update", "def step", "update("),
+        ("mine:VREx", 'name="vrex_weight"', 'name="seed"', "seed"),
+        ("mine:VREx", 'name="vrex_weight"', 'name="β"', "β"),
+        ("mine:VREx", "default=1.0", "default=1", "1.0"),
+        ("mine:VREx", "default=1.0", "default=True", "vrex_weight"),
         ("mine:VREx", "casn.Range(0.1, 9, log=True)", "[1, 2]", "casn.Choice"),
-        ("mine:VREx", "Range(0.1,", "Range(0,", "above 0 on a log scale"),
-        ("mine:VREx", "min_domains = 2", "min_domains = 3", "too few domains for vrex"),
-        ("mine:VREx", "min_domains = 2", "g = (i for i in 'a')", "cannot be sent"),
+        ("mine:VREx", "Range(0.1,", "Range(0,", "log scale"),
+        ("mine:VREx", "min_domains = 2", "min_domains = 3", "vrex"),
+        ("mine:VREx", "min_domains = 2", "g = (i for i in 'a')", "generator"),
     ],
 )
 def test_a_wrong_declaration_is_named_before_anything_runs(project, cli, entry, old, new, message):

@@ -1,6 +1,7 @@
 """The agenda, the manifest and the store together, with real trials and without Ray."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -10,7 +11,6 @@ import torch
 import casn
 from casn.algorithms.erm import ERM
 from casn.data.splits import make_splits
-from casn.training.checkpoint import load_checkpoint
 from tune.storage import report as store
 from tune.storage.lock import locked
 
@@ -66,7 +66,7 @@ def test_a_narrower_spec_loses_nothing(small, run_here, tmp_path):
     run_here(wide, tmp_path)
     checkpoints = set((tmp_path / "checkpoints").iterdir())
     assert run_here(small(algorithms="erm", search__trials=1), tmp_path) == []
-    assert "Left out: 15 trials" in str(casn.load_results(tmp_path))
+    assert "15 trials" in str(casn.load_results(tmp_path))
     assert run_here(wide, tmp_path) == []
     assert set((tmp_path / "checkpoints").iterdir()) == checkpoints
 
@@ -74,13 +74,13 @@ def test_a_narrower_spec_loses_nothing(small, run_here, tmp_path):
 @pytest.mark.parametrize(
     ("first", "change", "message"),
     [
-        ({}, {"train__steps": 12}, "train.steps was 11 and is now 12"),
-        ({}, {"train__eval_every": 2}, "train.eval_every was 5 and is now 2"),
-        ({}, {"search__method": "tpe"}, "search.method was random and is now tpe"),
-        ({"search__method": "tpe"}, {"search__parallel": 2}, "search.parallel was 1"),
-        ({}, {"train_domains": ["a", "b"]}, "train_domains was"),
-        ({}, {"space__delta": [1, 2]}, r"space.delta was \[0.3, .*--redo casn-irm"),
-        (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [1, 2]}}, "space.delta was"),
+        ({}, {"train__steps": 12}, "train.steps.* 11 .* 12"),
+        ({}, {"train__eval_every": 2}, "train.eval_every.* 5 .* 2"),
+        ({}, {"search__method": "tpe"}, "search.method.*random.*tpe"),
+        ({"search__method": "tpe"}, {"search__parallel": 2}, "search.parallel"),
+        ({}, {"train_domains": ["a", "b"]}, "train_domains"),
+        ({}, {"space__delta": [1, 2]}, r"space.delta.*0\.3.*--redo casn-irm"),
+        (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [1, 2]}}, "space.delta"),
     ],
 )
 def test_an_incomparable_change_is_refused_by_name(
@@ -98,14 +98,14 @@ def test_data_may_move_but_not_change(small, run_here, blobs, table_file, tmp_pa
     moved = shutil.copy(table_file, tmp_path)
     assert run_here(small(dataset=moved), tmp_path / "out") == []
     np.savez(moved, **blobs(seed=1))
-    with pytest.raises(casn.InputError, match="dataset's content"):
+    with pytest.raises(casn.InputError, match="dataset"):
         run_here(small(dataset=moved), tmp_path / "out")
 
 
 def test_redo_sets_one_row_aside(small, run_here, tmp_path, monkeypatch):
     old = {trial.key for trial in run_here(small(), tmp_path) if trial.row == "erm"}
     monkeypatch.setattr(ERM, "version", 2)
-    with pytest.raises(casn.InputError, match=r"version was 1 and is now 2.*--redo erm"):
+    with pytest.raises(casn.InputError, match=r"version.* 1 .* 2.*--redo erm"):
         run_here(small(), tmp_path)
     again = run_here(small(), tmp_path, redo="erm")
     assert [trial.row for trial in again] == ["erm", "erm"]
@@ -145,7 +145,7 @@ def test_failures_are_recorded_and_retried(small, run_here, outcomes, tmp_path, 
     results = casn.load_results(tmp_path / "rough")
     assert not results.complete
     assert results.trials.status.tolist() == ["failed", "failed", "finished", "finished"]
-    assert results.trials.error[0].startswith("ZeroDivisionError: division by zero at test_resume")
+    assert results.trials.error[0].startswith("ZeroDivisionError")
     assert len(run_here(small(), tmp_path / "rough")) == 2
     run_here(small(), tmp_path / "calm")
     assert outcomes(tmp_path / "rough") == outcomes(tmp_path / "calm")
@@ -170,12 +170,12 @@ def test_a_checkpoint_is_the_model_at_the_selected_step(small, run_here, blobs, 
     run_here(small(space={"lr": 0.03}, train={"steps": 60, "eval_every": 2}), tmp_path)
     best = casn.best_config(tmp_path, algorithm="casn")
     assert 0 < best.step < 59
-    model, description = load_checkpoint(best.checkpoint)
+    model = casn.load_model(best.checkpoint)
     arrays = blobs()
     rows = make_splits(np.repeat(range(3), 100), "abc", "ab", "c", 0).test["c"]
-    predicted = model.predict(torch.from_numpy(arrays["x"][rows])).argmax(1).numpy()
+    predicted = model(torch.from_numpy(arrays["x"][rows])).argmax(1).numpy()
     assert (predicted == arrays["y"][rows]).mean() == best.test_accuracy
-    assert description["step"] == best.step
+    assert model.header.members[0]["step"] == best.step
 
 
 def test_domains_held_out_together_share_a_column(small, run_here, tmp_path):
@@ -195,7 +195,7 @@ def test_domains_held_out_together_share_a_column(small, run_here, tmp_path):
 
 
 def test_a_second_driver_is_refused(small, tmp_path):
-    with locked(tmp_path), pytest.raises(casn.InputError, match="Another casn process"):
+    with locked(tmp_path), pytest.raises(casn.InputError, match=rf"\b{os.getpid()}\b"):
         casn.run_sweep(small(), tmp_path)
 
 

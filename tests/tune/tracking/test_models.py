@@ -113,7 +113,7 @@ def test_a_damaged_checkpoint_costs_only_its_own_model(small, run_here, tmp_path
     damaged.write_bytes(b"damaged")
     sync_folder(tmp_path, None)
     assert models(tmp_path).keys() == winners(tmp_path) - {damaged.stem}
-    assert "has no MLflow model" in caplog.text
+    assert damaged.name in caplog.text
 
 
 def test_a_final_model_is_registered_and_outlasts_a_sync_and_a_move(
@@ -145,5 +145,5 @@ def test_a_final_model_is_registered_and_outlasts_a_sync_and_a_move(
 def test_a_final_model_that_mlflow_refuses_says_why(small, run_here, tmp_path):
     run_here(small(algorithms="erm"), tmp_path)
     checkpoint = casn.best_config(tmp_path).checkpoint
-    with pytest.raises(casn.InputError, match=r"could not be written \(.*a/b.*is saved as"):
+    with pytest.raises(casn.InputError, match=rf"a/b.*{checkpoint.name}"):
         log_final_model(read_record(tmp_path), checkpoint, {}, {}, "", "a/b")

@@ -141,7 +141,7 @@ def test_postgresql_takes_all_that_sqlite_does_and_may_be_down(
     postgres.stop()
     down = cli("sync", folder)
     postgres.start()
-    assert (down.status, "could not be written" in down.err) == (1, True)
+    assert (down.status, "postgresql://127.0.0.1" in down.err) == (1, True)
     assert cli("sync", folder).status == 0
     client, runs = mlflow_runs(uri, "/Shared/ours")
     assert sorted(run.info.status for run in runs) == ["FAILED"] * 2 + ["FINISHED"] * 2

@@ -1,13 +1,23 @@
-"""The MLflow UI in Chromium, as `casn ui` serves it."""
+"""The MLflow server of `casn ui`, in Chromium and as a team's server. These tests share one."""
 
+import contextlib
 import itertools
+import json
+import os
 import re
 import select
 import shutil
+import signal
+import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 import requests
 import torch
@@ -15,13 +25,75 @@ from mlflow import MlflowClient
 
 import casn
 from analysis.record.links import read_links
+from analysis.record.reader import read_record, trial_path
+from analysis.record.schema import Cell
+from analysis.sources.open import open_sources
 from tune.events import Listener
 from tune.execution.local import LocalExecutor
 from tune.sweep import prepare
 from tune.tracking import callback
+from tune.tracking.sync import sync
 
 pytestmark = pytest.mark.slow
+RULES = ("training-domain", "leave-one-domain-out", "oracle")
 NAMES = ".ag-pinned-left-cols-container a[href*='/runs/']"
+
+
+@pytest.fixture(scope="module")
+def casn_ui(casn_command, free_port, alive, wait_until):
+    """Runs `casn ui` on a folder for the length of a block. It must then leave no process."""
+
+    @contextlib.contextmanager
+    def serve(folder, **variables):
+        command = [casn_command, "ui", folder, "--port", str(port := free_port())]
+        uri, environment = f"http://127.0.0.1:{port}", os.environ | variables
+        with psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as ui:
+            try:
+                address = re.search(rf"{uri}\S+", ui.stdout.readline())[0]
+                family = ui.children(recursive=True)
+                yield SimpleNamespace(folder=folder, address=address, uri=uri, port=port)
+            finally:
+                ui.terminate()
+        assert ui.returncode == 128 + signal.SIGTERM
+        wait_until(lambda: not alive(family), seconds=30)
+
+    return serve
+
+
+@pytest.fixture(scope="module")
+def served(small, run_here, casn_ui, tmp_path_factory):
+    """`casn ui` on a finished sweep. Tests also use it as a server, under other sweep names.
+
+    Of ERM's trials on the domain c, the first has failed and the second has diverged. Its final
+    model is registered as `shipped`, and any request for another host goes to `proxy`.
+    """
+    folder = tmp_path_factory.mktemp("served") / "my sweep"
+    spec = small(
+        name="served", test_domains=["b", "c"], search__trials=3, space__delta=[0.3, 1, 12]
+    )
+    run_here(spec, folder)
+    casn.refit(folder, folder.with_name("final.safetensors"), register="shipped")
+    for trial in read_record(folder).cells[Cell("erm", ("c",), 0)].values():
+        path = trial_path(folder, trial.key)
+        faults = [
+            {
+                "status": "failed",
+                "error": "OSError: no room",
+                "steps": [],
+                "times": [],
+                "scores": {},
+                "metrics": {},
+            },
+            {"status": "diverged", "error": "the loss is nan"},
+            {},
+        ]
+        path.write_text(json.dumps(json.loads(path.read_text()) | faults[trial.index]))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as proxy,
+        casn_ui(folder, https_proxy=f"http://127.0.0.1:{proxy.getsockname()[1]}") as ui,
+    ):
+        ui.proxy = proxy
+        yield ui
 
 
 @pytest.fixture
@@ -65,7 +137,7 @@ def held_back(small, wait_until, tmp_path, monkeypatch):
 
 
 def test_a_running_curve_grows_and_the_view_lasts_until_the_next_sweep(
-    held_back, served, casn_ui, page, wait_until, tmp_path, tmp_path_factory
+    held_back, served, casn_ui, page, wait_until, tmp_path
 ):
     from playwright.sync_api import expect
 
@@ -94,6 +166,7 @@ def test_a_running_curve_grows_and_the_view_lasts_until_the_next_sweep(
         shows_our_columns()
         running.click()
         expect(page.get_by_text("Running", exact=True)).to_be_visible()
+        expect(page.get_by_role("link", name="Model registry")).to_be_visible()  # Training's menus.
         page.go_back()
         shows_our_columns()
         page.reload()
@@ -115,10 +188,15 @@ def test_a_running_curve_grows_and_the_view_lasts_until_the_next_sweep(
         search.fill("tags.casn.name = 'small' and tags.casn.index = '1'")
         search.press("Enter")
         expect(page.locator(NAMES)).to_have_count(1)
-    another = shutil.copytree(served.folder, tmp_path_factory.mktemp("another") / "sweep")
-    with casn_ui(another, ui.port) as ui:
-        page.goto(ui.address)
-        expect(page.locator(NAMES)).to_have_count(14)
+        remembered = page.evaluate("Object.entries(localStorage)")
+
+    # Another sweep on the same port would find what the browser remembers, and get a new page.
+    assert any("casn.index" in value for _, value in remembered)
+    assert urlsplit(ui.address).query != urlsplit(served.address).query
+    page.goto(f"{served.uri}/health")
+    page.evaluate("all => all.forEach((entry) => localStorage.setItem(...entry))", remembered)
+    page.goto(served.address)
+    expect(page.locator(NAMES)).to_have_count(14)
 
 
 def test_on_any_server_one_click_makes_the_saved_view_last(served, page):
@@ -137,6 +215,11 @@ def test_on_any_server_one_click_makes_the_saved_view_last(served, page):
     page.get_by_role("button", name="Override saved view").click()
     page.reload()
     expect(ours).to_be_visible()
+
+
+def test_a_port_that_is_taken_is_refused(served, cli):
+    refusal = cli("ui", served.folder, "--port", served.port)
+    assert (refusal.status, "--port" in refusal.err) == (2, True)
 
 
 def test_mlflows_checks_of_a_request_still_apply(served):
@@ -225,15 +308,6 @@ def test_the_first_page_leads_to_a_report_whose_links_work(served, page):
     expect(report.locator("a[href^=http]")).to_have_count(0)
 
 
-def test_a_click_on_a_run_keeps_the_menus_for_training(served, page):
-    from playwright.sync_api import expect
-
-    page.goto(served.address)
-    page.locator(NAMES).first.click()
-    expect(page.get_by_role("tab", name="Artifacts")).to_be_visible()
-    expect(page.get_by_role("link", name="Model registry")).to_be_visible()
-
-
 def test_the_page_of_a_registered_model_shows_its_version(served, page):
     from playwright.sync_api import expect
 
@@ -250,3 +324,87 @@ def test_the_server_asks_no_other_host_for_its_catalogue_of_models(served):
     path = "/ajax-api/3.0/mlflow/gateway/supported-models?provider=openai"
     assert requests.get(served.uri + path).json()["models"]
     assert select.select([served.proxy], [], [], 0)[0] == []
+
+
+def test_a_server_that_was_down_catches_up_and_keeps_sweeps_apart(
+    small,
+    run_here,
+    served,
+    brief_report,
+    mlflow_runs,
+    free_port,
+    wait_until,
+    tmp_path,
+    caplog,
+    monkeypatch,
+):
+    monkeypatch.setattr(callback, "RETRY_SECONDS", 0.1)
+    for name in ("one", "two"):
+        run_here(small(), tmp_path / name)
+    down = f"http://me:hunter2@127.0.0.1:{free_port()}"
+    assert casn.run_sweep(small(), tmp_path / "one", tracking_uri=down).complete
+    assert "casn sync" in caplog.text
+    assert "hunter2" not in caplog.text + (tmp_path / "one" / "sweep.json").read_text()
+    assert (tmp_path / "one" / "report.html").exists()
+
+    with callback.MlflowCallback(read_record(tmp_path / "one"), down) as behind:
+        wait_until(lambda: behind.failing)
+        behind.uri = served.uri
+        wait_until(lambda: not behind.backlog)
+        behind.on_sweep_end()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", served.uri.replace("//", "//me:hunter2@"))
+    for name in ("one", "two"):
+        casn.run_sweep(small(), tmp_path / name)
+    sweeps = [run.data.tags["casn.sweep"] for run in mlflow_runs(served.uri)[1]]
+    assert sorted(map(sweeps.count, set(sweeps))) == [4, 4]
+    assert not list(tmp_path.glob("*/mlflow.db"))
+    assert read_links(tmp_path / "two").server == served.uri
+
+
+def test_a_server_gives_what_the_folder_gave(small, run_here, served, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("analysis.sources.mlflow.PAGE", 3)
+    folder, source = tmp_path / "sweep", (served.uri, "--experiment", "far away")
+    run_here(small(name="far away", exogeneity=["base"], selection=RULES[1]), folder)
+    sync(read_record(folder), served.uri)
+    best = casn.best_config(served.uri, experiment="far away")
+    assert best == casn.best_config(folder)
+    assert best.checkpoint.exists()
+
+    def answers(*source):
+        commands = [("report", "--format=csv"), ("report",), ("best",)]
+        found = [
+            cli(*one, *source, "--selection", r) for one, r in zip(commands, RULES, strict=True)
+        ]
+        assert {answer.status for answer in found} == {0}
+        return [answer.out.partition("Selection rule")[0] for answer in found]
+
+    expected, local = answers(folder), read_record(folder, bounds=True)
+    links = read_links(folder)
+    shutil.rmtree(folder)
+    assert answers(*source) == expected
+    ((_, remote),) = open_sources(
+        [f"{served.uri}/#/experiments/{links.experiment}"], ["far away"], bounds=True
+    )
+    assert (remote.everything(), remote.manifest) == (local.everything(), local.manifest)
+    assert remote.links == links
+    assert casn.best_config(served.uri, experiment="far away").checkpoint is None
+
+
+def test_failures_stay_failures_and_neither_torch_nor_ray_is_loaded(served):
+    code = f"""
+import sys, casn
+print(casn.load_results({served.uri!r}, experiment="served").trials.to_csv(), end="")
+assert not {{"torch", "ray"}} & sys.modules.keys()
+"""
+    found = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert found == casn.load_results(served.folder).trials.to_csv()
+    assert ",failed," in found
+    assert ",diverged," in found
+
+
+def test_a_folder_beside_a_uri_keeps_its_own_sweep(small, run_here, served, cli, tmp_path):
+    run_here(small(algorithms="erm"), tmp_path)
+    both = cli("report", tmp_path, served.uri, "--experiment", "served", "--format", "json")
+    assert both.status == 0
+    assert '"small"' in both.out
+    assert '"served"' in both.out

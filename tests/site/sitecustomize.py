@@ -1,8 +1,10 @@
-"""With this folder on a Ray node's PYTHONPATH, a CPU stands in for each of its logical GPUs.
+"""Python runs this at the start of each process that the tests start.
 
-The probe is replaced when its module is imported, so Ray's own processes never load torch.
+Where LOGICAL_GPUS is set, a CPU stands in for each of Ray's logical GPUs. The probe is replaced
+when its module is imported, so Ray's own processes never load torch.
 """
 
+import gc
 import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -24,4 +26,6 @@ class StandIn(SourceFileLoader):
             module.native_precision = lambda device: precision
 
 
-sys.meta_path.insert(0, StandIn)
+gc.set_threshold(50_000)  # These processes mostly import, and a sixth of that goes on collecting.
+if os.environ.get("LOGICAL_GPUS"):
+    sys.meta_path.insert(0, StandIn)
