@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-all lint
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,9 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+test-all: install
+	$(PYTEST) --durations 15
 
 lint: install
 	$(BIN)/ruff check .
