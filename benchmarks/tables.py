@@ -24,7 +24,7 @@ from timing import arguments, hardware, positive, print_table, ratio, spread, ta
 PROGRAM = """
 import json, pathlib, re, sys, time
 import pandas
-import casn.data.tables.reader
+import casn.data.tables.examples, casn.data.tables.read
 from casn.data.check import check_dataset
 from casn.data.open import open_dataset
 from casn.data.options import DataOptions

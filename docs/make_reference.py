@@ -23,9 +23,9 @@ from casn.algorithms import hyperparameters
 from casn.algorithms.hyperparameters import COMMON, REFERENCE_STEPS, TRAINING_OPTIONS, Regime
 from casn.algorithms.learner import Learner
 from casn.algorithms.registry import ALGORITHMS, NETWORKS, REFERENCES
-from casn.data.cli import FLAGS
 from casn.data.dataset import MAX_CLASSES, MAX_DOMAINS
 from casn.data.images.decode import MAX_PIXELS
+from casn.data.options import KEYS
 from casn.data.splits import MIN_DOMAIN_SIZE
 from tune.search.plan import MAX_TRIALS
 from tune.spec import yaml_file
@@ -126,10 +126,11 @@ def spec() -> Iterator[str]:
 
 
 def keys(section: type[Section], prefix: str = "") -> str:
-    described, lines = attributes(section), []
+    lines = []
     for name, field in section.model_fields.items():
         if not isinstance(field.default, Section):
-            meaning, _, default = prose(described[name], prefix + name).partition(" Default: ")
+            text = field.description or attributes(section)[name]
+            meaning, _, default = prose(text, prefix + name).partition(" Default: ")
             default = default or ("required" if field.is_required() else value(field.default))
             lines.append((f"`{prefix}{name}`", default, meaning))
     return table(["Key", "Default", "Meaning"], lines)
@@ -229,7 +230,7 @@ def commands() -> Iterator[str]:
         shown = [one for one in command.params if not one.hidden]
         needed = [form(one) for one in shown if one.required or one.param_type_name == "argument"]
         yield f"```text\n{' '.join([path, *needed])} [OPTIONS]\n```"
-        own = [one for one in shown if path != "casn init" or one.name not in FLAGS]
+        own = [one for one in shown if path != "casn init" or one.name not in KEYS]
         yield table(["Argument or option", "Meaning"], (option(one, path) for one in own))
         if own != shown:
             yield "It also takes the options of [`casn data check`](#casn-data-check) for the data."
@@ -247,7 +248,7 @@ def form(parameter: Any) -> str:
     """An argument or option as it is typed."""
     if parameter.param_type_name == "argument":
         return parameter.metavar if parameter.required else f"[{parameter.metavar}]"
-    flags = ", ".join(parameter.opts)
+    flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
     if parameter.is_flag:
         return flags
     return f"{flags} {prose(parameter.metavar, f'The value of {flags} (its metavar)')}"

@@ -19,6 +19,7 @@ def describe_plan(sweep: Sweep) -> str:
         how = f"Domains to hold out of training and score: {listed(held_out, 8)}{turns}"
     lines = [
         f"Data: {sweep.data.name}",
+        *(f"Note: {note}." for note in sweep.data.notes),
         f"Algorithms: {listed(list(plan.budgets), 12)}",
         how,
         f"Seeds: {listed(list(map(str, plan.seeds)), 8)}",

@@ -24,9 +24,11 @@ from casn.files import write_new
 from casn.hashing import digest
 from casn.inference.checkpoint import Checkpoint, read_checkpoint
 from casn.metrics import METRICS
+from tune.search.plan import open_data
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.loader import load_spec
+from tune.spec.resolve import resolve
 from tune.spec.schema import Spec
 from tune.tracking.models import check_registry, log_final_model
 from tune.tracking.uris import tracking_uri
@@ -133,7 +135,8 @@ def refit(
         check_registry(record)
     basis = choice.how + (f" Changed for this run: {listed(overrides)}." if overrides else "")
     log.info("%s", basis)
-    run = new_run(spec, row, spec.seeds[0])
+    data = open_data(spec)
+    run = new_run(resolve(spec, data), data, row, spec.seeds[0])
     for doubt in _doubts(record, choice, run.context.manifest):
         log.warning("%s", doubt)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.env import PRIVACY, defaulted
-from analysis.record.reader import MANIFEST, read_record
+from analysis.record.reader import FRAME, MANIFEST, read_record
 from analysis.record.schema import Plan, Trial
 from analysis.record.sweep import Record
 from analysis.results import Results
@@ -16,6 +16,7 @@ from analysis.tables.build import left_out
 from analysis.tables.significance import BASELINE, describe_sensitivity, planned_pairs
 from casn.data.dataset import Dataset
 from casn.errors import InputError
+from casn.files import write_atomically
 from casn.metrics import METRICS
 from tune.driver import Driver, Executor, Observers, default_observers
 from tune.search.checks import domain_warnings, spec_warnings
@@ -25,6 +26,7 @@ from tune.search.space import AlgorithmSpec, resolve_rows, rows_to_redo
 from tune.spec.backbones import Networks, load_networks, with_notes
 from tune.spec.loader import load_spec
 from tune.spec.model import backbone_name
+from tune.spec.resolve import resolve
 from tune.spec.schema import Spec
 from tune.storage.folder import check_folder, room_kept
 from tune.storage.lock import locked
@@ -92,11 +94,12 @@ def prepare(
     spec = load_spec(spec, {"tracking.uri": choose_uri(tracking_uri, spec.tracking.uri)})
     folder = Path(out or Path("runs", spec.name)).expanduser().absolute()
     check_folder(folder)
+    if spec._frame is not None:
+        spec = spec.model_copy(update={"dataset": str(folder / FRAME)})
     if begun := begun_sweep(folder):
         spec = with_stored_values(spec, begun.manifest)
     redo = [redo] if isinstance(redo, str) else list(redo)
-    rows = resolve_rows(spec, rows_to_keep(begun, spec, redo))
-    redone = rows_to_redo(redo, rows)
+    rows_to_redo(redo, resolve_rows(spec, rows_to_keep(begun, spec, redo)))  # Before the slow data.
     address = address or os.environ.get("RAY_ADDRESS")
     from tune.execution.connect import check_reachable  # Ray is imported under PRIVACY.
 
@@ -107,10 +110,12 @@ def prepare(
             raise
         log.warning("This could not run here. %s", error)
     data = open_data(spec)
+    spec = resolve(spec, data)
+    rows = resolve_rows(spec, rows_to_keep(begun, spec, redo))
     plan = make_plan(spec, rows, data)
     for warning in [*spec_warnings(spec, rows), *domain_warnings(spec, data)]:
         log.warning(warning)
-    return Sweep(spec, rows, plan, data, folder, redone, address)
+    return Sweep(spec, rows, plan, data, folder, rows_to_redo(redo, rows), address)
 
 
 @dataclass(frozen=True)
@@ -139,6 +144,8 @@ class Sweep:
         data = with_notes(self.data, networks)
         with locked(self.folder) as lease, room_kept(self.folder):
             record, aside = replace(self, data=data).open_record(networks)
+            if self.spec._frame is not None:
+                write_atomically(self.folder / FRAME, self.spec._frame.to_parquet())
             self.warn_of_changes(record)
             queue = TrialQueue(record, self.rows)
             Driver(self.spec, queue, aside, lease, executor, observers).run(data, networks)

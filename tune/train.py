@@ -14,6 +14,7 @@ from analysis.record.rules import RULES, Rule, SelectedTrial, TrainingDomain, ow
 from analysis.record.schema import Cell, Trial, domain_label
 from analysis.tables.first_step import NO_GAIN_ADVICE
 from casn.algorithms.reference import Reference
+from casn.data.dataset import Dataset
 from casn.errors import InputError
 from casn.files import write_new
 from casn.inference.checkpoint import Checkpoint
@@ -32,6 +33,7 @@ from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.backbones import per_backbone, with_notes
 from tune.spec.loader import load_spec
 from tune.spec.model import load_network
+from tune.spec.resolve import resolve
 from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
 from tune.spec.schema import NOTHING_HELD_OUT, Spec, spec_error
 from tune.storage.manifest import new_manifest
@@ -65,11 +67,13 @@ class Run:
         return trial, attempt.checkpoint if trial.status == "finished" else None
 
 
-def new_run(spec: Spec, row: AlgorithmSpec, seed: int) -> Run:
+def new_run(spec: Spec, data: Dataset, row: AlgorithmSpec, seed: int) -> Run:
     """Of the row's default configuration. The spec holds out one group of domains, or none."""
     name, backbone = row.name, row.row.backbone_name
     backbone_share, share = _shares(spec)
-    data, rows = open_data(spec), {name: row}
+    rows = {name: row}
+    for note in data.notes:
+        log.info("Note: %s.", note)
     plan, network = lay_out(spec, rows, data), load_network(per_backbone(spec)[backbone])
     data = with_notes(data, {backbone: network})
     manifest = new_manifest(spec, rows, plan, data, {backbone: network})
@@ -114,13 +118,15 @@ def train_once(
         raise spec_error(spec, f"{rule.name} needs a held-out domain. {fix}")
     keep = "all" if checkpoint else "none"
     spec = load_spec(spec, {"test_domains": groups, "keep": keep, "selection": rule.name})
+    if checkpoint:
+        check_writable(checkpoint)
+    data = open_data(spec)
+    spec = resolve(spec, data)
     rows = resolve_rows(spec)
     name = _chosen_row([one.row for one in rows.values()], algorithm)
     if step is not None and issubclass(row := rows[name].code.algorithm, Reference):
         _check_fitted_step(spec, name, row, step)
-    if checkpoint:
-        check_writable(checkpoint)
-    run = new_run(spec, rows[name], spec.seeds[0] if seed is None else seed)
+    run = new_run(spec, data, rows[name], spec.seeds[0] if seed is None else seed)
     last = spec.train.steps - 1
     trial, model = run.train(rule().step_to_keep(run.planned, last) if step is None else step)
     saved = write_new(checkpoint, model.to_bytes()) if checkpoint and model else None

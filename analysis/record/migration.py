@@ -13,7 +13,14 @@ LATER_KEYS: Stored = {
     "metric": "accuracy",
     "val_domains": None,
     "train_on": "others",
-    "data": {"positive": [], "categorical_columns": []},
+    "data": {
+        "positive": [],
+        "categorical_columns": [],
+        "feature_columns": [],
+        "splits": "random",
+        "copies": "apart",
+        "infer": False,
+    },
     "train": {"domains_per_step": None},
 }
 """What a sweep did before its spec had these keys."""
@@ -48,6 +55,7 @@ def _manifest_3(stored: Stored) -> Stored:
     plan, spec, rows = stored["plan"], dict(stored["spec"]), {}
     for key, value in LATER_KEYS.items():
         spec[key] = value | spec.get(key, {}) if isinstance(value, dict) else spec.get(key, value)
+    spec["data"]["group_column"] = spec["data"].get("group_column") or "none"
     for label in dict.fromkeys([*stored["rows"], *plan["budgets"]]):
         row, (name, at, _) = stored["rows"].get(label, {}), label.partition("@")
         space = row.get("space", {})

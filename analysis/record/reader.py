@@ -10,6 +10,8 @@ from analysis.record.sweep import Record
 
 log = logging.getLogger("casn")
 
+FRAME = "dataframe.parquet"
+"""The data, if it was given as a DataFrame."""
 MANIFEST = "sweep.json"
 TRIALS = "trials"
 CHECKPOINTS = "checkpoints"

@@ -214,6 +214,10 @@ class Settings:
     gpus: float | None = None
 
     @property
+    def has_groups(self) -> bool:
+        return (self.data.get("group_column") or "none").lower() != "none"
+
+    @property
     def adaptive(self) -> bool:
         """Earlier trials' scores decided what later ones tried, or how long they ran."""
         return self.method == "tpe" or self.early_stopping

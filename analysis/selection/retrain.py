@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import ResultsError
+from analysis.record.reader import FRAME
 from analysis.record.rules import SelectedTrial, TrainingDomain
 from analysis.record.schema import Manifest, Trial
 from analysis.record.sweep import Record
@@ -19,7 +20,7 @@ log = logging.getLogger("casn")
 def retrain_command(record: Record, winner: SelectedTrial) -> str:
     """The sweep may have been run with --set, so all that decides the result is spelt out."""
     trial = winner.trial
-    settings = _one_run(record.manifest, trial) | _sides(record, trial)
+    settings = _one_run(record, trial) | _sides(record, trial)
     settings["train"] |= {"precision": record.manifest.precision}
     words = ["casn", "train", "SPEC"]
     for key, value in settings.items():
@@ -39,7 +40,7 @@ def write_spec(
     check_new(path)
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ResultsError(f"--spec {path} must name a YAML file, such as best.yaml.")
-    trial, manifest, settings = winner.trial, record.manifest, record.manifest.settings
+    trial, manifest = winner.trial, record.manifest
     words = ["casn", "train", str(path), "--checkpoint", str(path.with_suffix(".safetensors"))]
     if record.rule.needs_other_runs and not all_domains:  # One run lacks the rule's other runs.
         words += ["--step", str(winner.step)]
@@ -60,10 +61,8 @@ def write_spec(
     lines += ["space:", f"  {json.dumps(name, ensure_ascii=False)}:"]
     lines += [f"    {setting(key, value)}" for key, value in hparams.items()]
     write_new(path, lines)
-    if Path(settings.dataset).is_absolute() and not Path(settings.dataset).exists():
-        log.warning(
-            "The sweep's data %s is not here. Mend `dataset` in %s.", settings.dataset, path
-        )
+    if (data := Path(spec["dataset"])).is_absolute() and not data.exists():
+        log.warning("The sweep's data %s is not here. Mend `dataset` in %s.", data, path)
     return shlex.join(words)
 
 
@@ -72,7 +71,7 @@ def deployment_settings(record: Record, trial: Trial) -> dict[str, Any]:
     manifest, allowed = record.manifest, record.manifest.settings.train_domains
     # Where the data brings its splits, a domain may have no rows to train on.
     trainable = [name for name, sizes in manifest.data.counts.items() if sizes["in"]]
-    return _one_run(manifest, trial) | {
+    return _one_run(record, trial) | {
         "test_domains": "none",
         "train_domains": [name for name in trainable if not allowed or name in allowed],
         "selection": TrainingDomain.name,
@@ -81,7 +80,7 @@ def deployment_settings(record: Record, trial: Trial) -> dict[str, Any]:
 
 def _as_it_ran(record: Record, trial: Trial) -> dict[str, Any]:
     manifest = record.manifest
-    spec = _one_run(manifest, trial) | _sides(record, trial)
+    spec = _one_run(record, trial) | _sides(record, trial)
     # A longer run than that of a trial which was stopped early could select a later step.
     spec["train"] |= {"steps": trial.steps[-1] + 1, "precision": manifest.precision}
     resources = {  # Others may round differently.
@@ -91,17 +90,21 @@ def _as_it_ran(record: Record, trial: Trial) -> dict[str, Any]:
     return spec | {"resources": _given(resources)}
 
 
-def _one_run(manifest: Manifest, trial: Trial) -> dict[str, Any]:
+def _one_run(record: Record, trial: Trial) -> dict[str, Any]:
     """All but the domains' parts."""
+    manifest = record.manifest
     settings, row = manifest.settings, manifest.rows[trial.row]
+    moved = Path(settings.dataset).name == FRAME and record.folder and record.folder / FRAME
     backbone = {"backbone": row.backbone_name} if row.shows_backbone else {}
     # The row's name gives the variant.
     hparams = {name: value for name, value in trial.hparams.items() if name != "exogeneity"}
     return {
-        "dataset": settings.dataset,
-        "data": _given(settings.data),
+        "dataset": str(moved.absolute()) if moved and moved.exists() else settings.dataset,
+        # Unlike the other lists, an empty one of gaps is not the default.
+        "data": {"missing": []} | _given(settings.data),
         "model": _given({**settings.model, **backbone}),
         "algorithms": [_listed(manifest, trial.row)],
+        "train_on": settings.train_on,
         "metric": trial.metric,
         "seeds": [trial.seed],
         "search": {"method": "grid"},
@@ -117,7 +120,6 @@ def _sides(record: Record, trial: Trial) -> dict[str, Any]:
         "test_domains": [list(trial.test_domains)] if trial.test_domains else "none",
         "train_domains": settings.train_domains,
         "val_domains": settings.val_domains,
-        "train_on": settings.train_on,
         "selection": record.rule.name,
     }
 

@@ -44,7 +44,7 @@ def describe_sampling_error(
         + f" Here n counts the examples that are scored{share}."
         + (
             " The uncertainty is larger if the examples of a group are alike."
-            if data.get("group_column")
+            if manifest.settings.has_groups
             else ""
         )
         + (" The uncertainty is larger for a subgroup of that class." if divided else "")

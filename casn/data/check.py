@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from casn.data.dataset import Dataset, FeatureTable, ImageFolder, TextTable
+from casn.data.dataset import Dataset, ImageFolder, TextTable
 from casn.data.open import examine_dataset
 from casn.data.options import DataOptions
 from casn.data.problems import Findings, counted, listed
@@ -23,8 +23,6 @@ class Report:
     source: str
     data: Dataset | None
     findings: Findings
-    duplicates: list[list[dict[str, str]]]
-    """Groups of identical examples that span domains."""
 
     @property
     def usable(self) -> bool:
@@ -46,7 +44,7 @@ class Report:
             "counts": data.counts() if data else {},
             "subgroups": _subgroup_counts(data) if data else {},
             "skipped": data.skipped if isinstance(data, ImageFolder) else [],
-            "duplicates": self.duplicates,
+            "duplicates": _duplicates(data) if data else [],
             "problems": [asdict(problem) for problem in self.findings.problems],
             "warnings": [asdict(warning) for warning in self.findings.warnings],
         }
@@ -80,38 +78,14 @@ class Report:
 def check_dataset(source: str, options: DataOptions) -> Report:
     findings = Findings()
     data = examine_dataset(source, options, findings)
-    if data is None:
-        return Report(source, data, findings, [])
-    if isolated := _isolated(data):
+    if data and (isolated := _isolated(data)):
         findings.refuse(
             f"{source} has {counted(len(isolated), 'domain')} with no class in common with any "
             "other. Held out, such a domain scores 0%. Give each class the same name in all "
             "domains, or remove the domain.",
             isolated,
         )
-    conflicts, repeats = [], []
-    # Cells that were refused have no value, and so would all agree.
-    unread = isinstance(data, FeatureTable) and findings.problems and np.isnan(data.x).any()
-    identical = [] if unread else _identical(data)
-    for group in identical:
-        # Rows of a few discrete features may well agree, and differ in their class.
-        if isinstance(data, ImageFolder) and _spans(group, "class"):
-            conflicts.append(listed([f"{d['example']} ({d['class']})" for d in group]))
-        elif _spans(group, "domain"):
-            repeats.append(listed([f"{d['example']} ({d['domain']})" for d in group]))
-    if conflicts:
-        findings.warn(
-            f"{source} has {counted(len(conflicts), 'image')} with conflicting labels: identical "
-            "files are in different classes. Keep each in its true class.",
-            conflicts,
-        )
-    if repeats:
-        findings.warn(
-            f"{source} has {counted(len(repeats), 'example')} in more than one domain. Such "
-            "duplicates flatter the held-out accuracy: keep each in one domain.",
-            repeats,
-        )
-    return Report(source, data, findings, [one for one in identical if _spans(one, "domain")])
+    return Report(source, data, findings)
 
 
 def _isolated(data: Dataset) -> list[str]:
@@ -124,50 +98,19 @@ def _isolated(data: Dataset) -> list[str]:
     ]
 
 
-def _spans(group: list[dict[str, str]], kind: str) -> bool:
-    return len({example[kind] for example in group}) > 1
-
-
-def _identical(data: Dataset) -> list[list[dict[str, str]]]:
-    """Groups that span domains or, of image files, classes. In the order of their first rows."""
-    if isinstance(data, ImageFolder | TextTable):
-        seen: dict[str, int] = {}
-        keys = data.digests if isinstance(data, ImageFolder) else data.texts
-        first = np.array([seen.setdefault(key, row) for row, key in enumerate(keys)], np.int64)
-    else:
-        first = _first_equal(data.x.reshape(len(data.x), -1))
-    differs = data.domain != data.domain[first]
-    if isinstance(data, ImageFolder):
-        differs |= data.y != data.y[first]
-    rows = np.flatnonzero(np.isin(first, first[differs]))
-    groups: dict[int, list[dict[str, str]]] = {}
-    for row, leader, domain, label in zip(
-        *(one.tolist() for one in (rows, first[rows], data.domain[rows], data.y[rows])), strict=True
-    ):
-        groups.setdefault(leader, []).append(
+def _duplicates(data: Dataset) -> list[list[dict[str, str]]]:
+    """The sets of copies that span domains, in the order of their first rows."""
+    first = np.arange(len(data.y)) if data.original is None else data.original
+    sets: dict[int, list[dict[str, str]]] = {}
+    for row in np.flatnonzero(np.isin(first, first[data.domain != data.domain[first]])).tolist():
+        sets.setdefault(first[row], []).append(
             {
-                "example": data.places[row] if data.places else f"x[{row}]",
-                "domain": data.domains[domain],
-                "class": data.classes[label],
+                "example": data.place(row),
+                "domain": data.domains[data.domain[row]],
+                "class": data.classes[data.y[row]],
             }
         )
-    return list(groups.values())
-
-
-def _first_equal(x: np.ndarray) -> np.ndarray:
-    """For each row, the first that has the same values."""
-    # Sorting whole rows is slow, so a hash first finds those that may have a twin.
-    weights = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64)
-    parts = np.array_split(x, x.size // 2**18 + 1)
-    # Adding zero makes -0.0 and 0.0 one value.
-    hashes = np.concatenate([(part + 0).view(f"u{x.itemsize}") @ weights for part in parts])
-    ordered = np.sort(hashes)
-    rows = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
-    whole = np.ascontiguousarray(x[rows] + 0).view(f"V{x.shape[1] * x.itemsize}").ravel()
-    _, leaders, inverse = np.unique(whole, return_index=True, return_inverse=True)
-    first = np.arange(len(x))
-    first[rows] = rows[leaders[inverse]]
-    return first
+    return list(sets.values())
 
 
 def _subgroup_counts(data: Dataset) -> dict[str, dict[str, int]]:

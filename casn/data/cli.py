@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from casn.data.options import DataOptions
+from casn.data.options import KEYS, DataOptions
 from casn.errors import InputError, each_labelled
 from casn.signals import interruptible
 
@@ -19,102 +19,58 @@ app = typer.Typer(no_args_is_help=True, help="Check or download a data set.")
 SHOWN = 20
 """Cases to a message: more than a sweep shows, since they are what this command is for."""
 
-Decimal = Annotated[
-    str | None,
-    typer.Option(
-        metavar="MARK", help="A CSV table's decimal mark, a point or a comma, if that is in doubt."
-    ),
-]
-
-
-def _flag(kind: Any, metavar: str, text: str) -> Any:
-    return Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
-
-
-FLAGS = {
-    "label_column": _flag(str, "NAME", "The column of classes; by default label."),
-    "domain_column": _flag(str, "NAME", "The column of domains; by default domain."),
-    "image_column": _flag(str, "NAME", "The column that holds images or their paths."),
-    "image_path": _flag(
-        str, "PATTERN", "Make the images' paths from columns, as in images/{id}.png."
-    ),
-    "text_column": _flag(str, "NAME", "The column of texts to classify."),
-    "group_column": _flag(
-        str, "NAME", "Rows that share a value in this column stay on one side of every split."
-    ),
-    "subgroup_column": _flag(
-        str, "NAME", "The column that divides each class into subgroups, for worst_group."
-    ),
-    "split_column": _flag(str, "NAME", "The column that says train, val or test."),
-    "split_values": _flag(
-        list[str],
-        "SPLIT=VALUE",
-        "What a code in the split column means, as in train=0. Repeatable.",
-    ),
-    "categorical_columns": _flag(
-        list[str], "NAME", "A column whose numbers are codes and not amounts. Repeatable."
-    ),
-    "missing": _flag(list[str], "TEXT", "Read this text as a missing value. Repeatable."),
-    "positive": _flag(
-        list[str], "LABEL", "Make two classes: this label against all others. Repeatable."
-    ),
-    "splits": _flag(
-        str, "random|given", "Split at random, or keep the data's own train, val and test parts."
-    ),
-    "min_domain_size": _flag(int, "N", "Leave out the domains with fewer examples than this."),
-    "pixel_range": _flag(
-        tuple[float, float],
-        "LOW HIGH",
-        "The values of black and white in images of more than 8 bits.",
-    ),
-    "ignore_columns": _flag(
-        list[str], "NAME", "A column not to learn from, such as an id. Repeatable."
-    ),
-    "decimal": Decimal,
-    "skip_damaged": Annotated[
-        bool,
-        typer.Option("--skip-damaged", metavar="", help="Leave out images that cannot be read."),
-    ],
-    "mnist": _flag(str, "DIR", "The folder with MNIST's files."),
-}
+SINGLE = {"pixel_range": tuple[float, float], "skip_damaged": bool, "infer": bool}
+"""The types of the flags that are no lists. All others are, so that no repeat is dropped."""
+REPEATABLE = (
+    "text_column", "split_values", "feature_columns", "ignore_columns", "categorical_columns",
+    "missing", "positive",
+)  # fmt: skip
 
 
 def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command a flag for each `data` key of the spec, in place of its `**given`."""
-    own = list(signature(command).parameters.values())[:-1]
-    flags = [
-        Parameter(
-            key,
-            Parameter.KEYWORD_ONLY,
-            default=None if unset == () else unset,
-            annotation=FLAGS[key],
-        )
-        for key, unset in vars(DataOptions()).items()
-    ]
-    command.__signature__ = Signature(own + flags)  # type: ignore[attr-defined]
-    command.__annotations__ |= FLAGS
+    parameters = list(signature(command).parameters.values())[:-1]
+    for name, key in KEYS.items():
+        meaning, _, default = key.metadata["meaning"].partition(" Default: ")
+        meaning += f" By default {default}." * bool(default) + " Repeatable." * (name in REPEATABLE)
+        flag = ["--skip-damaged"] if name == "skip_damaged" else []
+        option = typer.Option(*flag, metavar=key.metadata["metavar"], help=meaning.replace("`", ""))
+        kind = SINGLE.get(name, list[int] if name == "min_domain_size" else list[str])
+        command.__annotations__[name] = Annotated[kind | None, option]
+        unset = key.default if kind is bool else None
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=unset))
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     return command
 
 
 def options_from_flags(given: dict[str, Any]) -> DataOptions:
+    given = {name: value for name, value in given.items() if value not in (None, [])}
+    for name in given.keys() - {*SINGLE, *REPEATABLE}:
+        flag, (value, *more) = f"--{name.replace('_', '-')}", given[name]
+        if more:
+            raise InputError(f"{flag} takes one value, and got {value} and {more[0]}. Keep one.")
+        choices = KEYS[name].metadata["metavar"].split("|")
+        if len(choices) > 1 and (value := value.lower()) not in choices:
+            raise InputError(f"{flag} must be {' or '.join(choices)}, not {value}.")
+        given[name] = value
     values: dict[str, list[str]] = {}
-    for pair in given["split_values"] or ():
+    for pair in given.get("split_values", ()):
         split, equals, value = pair.partition("=")
         if not equals or split.lower() not in ("train", "val", "test"):
             raise InputError(f"--split-values {pair} must be train=VALUE, val=VALUE or test=VALUE.")
         values.setdefault(split.lower(), []).append(value)
-    if (splits := given["splits"].lower()) not in ("random", "given"):
-        raise InputError(f"--splits must be random or given, not {splits}.")
-    if (pixels := given["pixel_range"]) and not pixels[0] < pixels[1]:
+    if (pixels := given.get("pixel_range")) and not pixels[0] < pixels[1]:
         raise InputError("--pixel-range must be the value of black, then a higher one for white.")
-    return DataOptions.of(given | {"split_values": values or None, "splits": splits})
+    if len(given.get("text_column", ())) == 1:
+        (given["text_column"],) = given["text_column"]
+    return DataOptions.of(given | {"split_values": values or None})
 
 
 @app.command()
 @with_data_flags
 def check(
     source: Annotated[
-        str, typer.Argument(metavar="PATH", help="An image folder, a table or a built-in name.")
+        str, typer.Argument(metavar="PATH", help="A table, a folder or a built-in name.")
     ],
     as_json: Annotated[
         bool,
@@ -175,7 +131,7 @@ def download(
 
 def with_flags(text: str) -> str:
     """Readers name a setting by its key in the spec. Here the user needs the flag too."""
-    settings = "|".join(vars(DataOptions()))
+    settings = "|".join(KEYS.keys() - {"infer"})
     return re.sub(
         rf"`data\.({settings})`", lambda key: f"{key[0]} (--{key[1].replace('_', '-')})", text
     )

@@ -4,8 +4,7 @@ import difflib
 import hashlib
 import itertools
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -19,7 +18,6 @@ from casn.data.splits import MIN_DOMAIN_SIZE, Splits, make_splits
 from casn.hashing import digest
 
 MAX_DOMAINS, MAX_CLASSES = 10_000, 50_000
-UNLABELLED = {"-1", "-99", "-999", "unlabelled", "unlabeled", "unknown", "unsup"}
 RARE_COUNT, RARE_SHARE = 10, 0.01
 """A class under either is rare, if the largest is also ten times its size."""
 BY_EXAMPLE = (
@@ -58,6 +56,8 @@ class Examples:
     """Of image files, as the data set names them."""
     group: np.ndarray | None = None
     """int64 (n,), from 0. Examples with one value never lie on both sides of a split."""
+    original: np.ndarray | None = None
+    """int64 (n,), the first of each example's copies, if the data has any."""
     split: np.ndarray | None = None
     """int8 (n,), an index into `SPLIT_NAMES`, if the data's own splits are in use."""
     subgroup: np.ndarray | None = None
@@ -65,14 +65,18 @@ class Examples:
     subgroups: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
     """Under `data.positive`, the labels that became class 1."""
+    negative: tuple[str, ...] = ()
+    """And those that became class 0."""
+    text_labels: bool = False
+    """Whether the source says that its labels are text, even if they look like numbers."""
     origin: np.ndarray | None = None
     """int64 (n,), each example's row in its source, if some rows were left out."""
     notes: tuple[str, ...] = ()
     """What a table of results must say about how the data was read, as phrases in lower case."""
     roles: tuple[tuple[str, str, str], ...] = ()
-    """The name, role and kind of each column of a table. Only features have a kind."""
+    """The name, role and kind of each column of a table."""
     options: DataOptions = field(default_factory=DataOptions)
-    """How it was read, so that a model can read new data alike."""
+    """How it was read, with all that was left to the inspection filled in."""
 
     def splits(
         self, train: Sequence[str], test: Sequence[str], seed: int, val: Sequence[str] = ()
@@ -86,7 +90,15 @@ class Examples:
             val=val,
             group=self.group,
             given=self.split,
+            shared=self.shared,
         )
+
+    @property
+    def shared(self) -> str:
+        """What the examples of a group have in common, for messages."""
+        copies = self.original is not None and self.options.copies == "together"
+        named = [f"a {self.options.group}"] if self.options.group else []
+        return " or ".join(named + ["their content"] * copies) or "a group"
 
     def base_fields(self) -> dict[str, Any]:
         """To make another form of the same examples."""
@@ -109,6 +121,9 @@ class Examples:
         """What a metric needs: their labels and subgroups, and whether class 1 is positive."""
         subgroups = None if self.subgroup is None else self.subgroup[rows]
         return self.y[rows], subgroups, bool(self.positive)
+
+    def place(self, row: int) -> str:
+        return self.places[row] if self.places else f"x[{row}]"
 
     def names(self, rows: np.ndarray) -> np.ndarray:
         """The names of these examples' files, or else the numbers of their rows, from 1."""
@@ -140,7 +155,7 @@ class Examples:
                     "the right column or folders name them, or merge some."
                 )
                 return
-        self._check_labels(where, findings)
+        self._check_rare(where, findings)
         self._check_subgroups(where, findings)
         small, lacking, counts = [], [], self.counts()
         homes = Counter(label for classes in counts.values() for label in classes)
@@ -164,20 +179,7 @@ class Examples:
             for case in lacking:
                 findings.warn(f"{where}: {case}.")
 
-    def _check_labels(self, where: str, findings: Findings) -> None:
-        if _are_measurements(self.classes):
-            findings.warn(
-                f"{where} has {len(self.classes):,} classes that look like measurements "
-                f"({listed(self.classes)}). Each value is learnt as a class of its own: check "
-                "`data.label_column`, or put the values into a few ranges first."
-            )
-            return
-        marks = [name for name in self.classes if name.lower().removesuffix(".0") in UNLABELLED]
-        if marks and len(self.classes) > 2:  # Two classes may well be -1 and 1.
-            findings.warn(
-                f"{where} has the class {listed(marks)}, which looks like a mark for unlabelled "
-                "examples. It is learnt as a class, so remove those examples if it is none."
-            )
+    def _check_rare(self, where: str, findings: Findings) -> None:
         sizes = np.bincount(self.y, minlength=len(self.classes))
         rare = (sizes < max(RARE_COUNT, RARE_SHARE * len(self.y))) & (10 * sizes < sizes.max())
         if rare.any():
@@ -217,39 +219,6 @@ class Examples:
                 ],
             )
 
-    def check_spelling(
-        self, where: Path, findings: Findings, *, refuse_classes: bool | None, refuse_domains: bool
-    ) -> None:
-        """Refuse or warn of names that differ only in case or spacing, and would train as two.
-
-        With `refuse_classes` None, spellings that every domain has draw only a warning: a table of
-        letters may well have both a and A.
-        """
-        counts = self.counts()
-        homes = defaultdict(list)
-        for domain, classes in counts.items():
-            for name in classes:
-                homes[name].append(domain)
-        cases: dict[bool, list[str]] = {True: [], False: []}
-        for names in alike(self.classes):
-            everywhere = all(len(homes[name]) == len(counts) for name in names)
-            cases[not everywhere if refuse_classes is None else refuse_classes].append(
-                " and ".join(f"{name!r} (in {listed(homes[name])})" for name in names)
-            )
-        domains = [" and ".join(map(repr, names)) for names in alike(self.domains)]
-        for kind, refused, found in (
-            ("class", True, cases[True]),
-            ("class", False, cases[False]),
-            ("domain", refuse_domains, domains),
-        ):
-            if found:
-                (findings.refuse if refused else findings.warn)(
-                    f"{where} has {kind} names that differ only in case, spacing or a final dot. "
-                    f"Give them one name if they are one {kind}, or clearly different names "
-                    "if not.",
-                    found,
-                )
-
     def _fingerprint(self, content: object) -> str:
         sides = {"group": self.group, "split": self.split, "subgroup": self.subgroup}
         extra = [(name, _hash(values)) for name, values in sides.items() if values is not None]
@@ -265,8 +234,8 @@ class FeatureTable(Examples):
     """The name and width of each column behind `x`, if the table has names."""
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By column, all that the table has, sorted. A trial uses those of its training rows."""
-    missing: tuple[str, ...] = ()
-    """The further spellings of a gap, which a model must know too."""
+    units: dict[str, str] = field(default_factory=dict)
+    """By column, what stood beside its numbers."""
 
     def fingerprint(self) -> str:
         names = list(self.categories.values())
@@ -310,31 +279,6 @@ class TextTable(Examples):
 
 
 Dataset = FeatureTable | ImageArray | ImageFolder | TextTable
-
-
-def plain_spelling(name: str) -> str:
-    """Without the differences of case, spacing and a final dot."""
-    plain = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain).removesuffix(".") or plain
-
-
-def alike(names: tuple[str, ...]) -> list[list[str]]:
-    groups = defaultdict(list)
-    for name in names:
-        groups[plain_spelling(name)].append(name)
-    return [group for group in groups.values() if len(group) > 1]
-
-
-def _are_measurements(classes: tuple[str, ...]) -> bool:
-    """Fractions, or many whole numbers that do not simply count the classes."""
-    try:
-        values = np.array([float(name.replace(",", ".")) for name in classes])
-    except ValueError:
-        return False
-    if not np.isfinite(values).all():
-        return False
-    counting = values.min() <= 1 and values.max() <= len(values)
-    return bool(len(values) > 2 if (values % 1).any() else len(values) > 20 and not counting)
 
 
 def _misnamed(absent: Sequence[str], own: Sequence[str]) -> str:

@@ -19,10 +19,9 @@ from casn.data.images.decode import SUFFIXES
 from casn.data.open import examine_dataset
 from casn.data.options import DataOptions
 from casn.data.problems import Findings
-from casn.data.tables.columns import assign_roles
+from casn.data.tables.examples import read_names
 from casn.data.tables.images import split_image_cell
-from casn.data.tables.parquet import ParquetTable
-from casn.data.tables.reader import read_names
+from casn.data.tables.parquet import read_parquet
 from casn.errors import InputError, first_line, suggest
 from casn.files import PARTIAL_SUFFIX
 
@@ -134,20 +133,20 @@ def _first_cause(error: BaseException) -> str:
 
 def _unpack(path: Path, root: Path) -> None:
     """From a table of images to domain/class/file."""
-    table, findings = ParquetTable(path), Findings()
-    roles = assign_roles(table, DataOptions(image_column="image"), findings)
-    domains = read_names(table, roles.domain, "domain", findings).to_pylist()
-    labels = read_names(table, roles.label, "label", findings).to_pylist()
+    table, findings = read_parquet(path), Findings()
+    domains, homes = read_names(table, table.need("domain", ""), "domain", None, findings)
+    labels, y = read_names(table, table.need("label", ""), "label", None, findings)
     findings.deliver()
-    assert roles.image is not None
     uses: Counter[str] = Counter()
-    for row, cell in enumerate(table.stream(roles.image)):
+    for row, cell in enumerate(table.values(table.need("image", ""))):
         content, name = split_image_cell(cell)
         if not content:
-            raise InputError(f"{path.name} has no image in {table.place(row)}.")
+            raise InputError(f"{path.name} has no image in {table.places[row]}.")
         given = PurePosixPath((name or f"{row:05}").replace("\\", "/"))
         suffix = given.suffix if given.suffix.lower() in SUFFIXES else _suffix(content)
-        file = root / _safe(domains[row]) / _safe(labels[row]) / (_safe(given.stem) + suffix)
+        file = (
+            root / _safe(domains[homes[row]]) / _safe(labels[y[row]]) / (_safe(given.stem) + suffix)
+        )
         # Some disks ignore case. No safe name has a tilde, so the new name is free.
         uses[str(file).casefold()] += 1
         if (use := uses[str(file).casefold()]) > 1:

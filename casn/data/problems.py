@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from casn.errors import ProblemsError
 
@@ -26,32 +25,31 @@ class Finding:
         return "\n  ".join(lines)
 
 
-@dataclass(frozen=True)
-class Suggestion:
-    key: str
-    """Of the spec's `data` section."""
-    value: Any
-    """For a key that takes a list, one entry."""
-    reason: str
-
-
 @dataclass
 class Findings:
     """Readers add a problem here if they can go on past it, and raise InputError if not."""
 
     problems: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
-    suggestions: list[Suggestion] = field(default_factory=list)
-    """Settings that would answer some of them."""
+    notes: list[str] = field(default_factory=list)
+    """What was mended or decided, as phrases in lower case, for the table of results."""
 
     def refuse(self, message: str, cases: Sequence[str] = ()) -> None:
         self.problems.append(Finding(message, cases))
 
     def warn(self, message: str, cases: Sequence[str] = ()) -> None:
+        """Of what only the user can judge."""
         self.warnings.append(Finding(message, cases))
 
-    def suggest(self, key: str, value: Any, reason: str) -> None:
-        self.suggestions.append(Suggestion(key, value, reason))
+    def mend(self, where: object, what: str, cases: Sequence[str] = ()) -> None:
+        """A note whose cases the user should look at, and so a warning too."""
+        self.notes.append(what)
+        self.warn(f"{where}: {what}.", cases)
+
+    def extend(self, other: "Findings") -> None:
+        self.problems += other.problems
+        self.warnings += other.warnings
+        self.notes += other.notes
 
     def deliver(self) -> None:
         """Log the warnings, and raise the problems as one error."""

@@ -1,36 +1,46 @@
-"""The options that act on any kind of data: which domains stay, and which labels are positive."""
+"""What is done to any kind of data once it is read: to its labels, domains and copies."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from casn.data.copies import with_copies
 from casn.data.dataset import Dataset
-from casn.data.options import DataOptions
-from casn.data.problems import counted, listed
+from casn.data.labels import check_labels, plain_spelling, respelt
+from casn.data.problems import Findings, counted, listed
 from casn.errors import InputError, suggest
 
 NEGATIVE = "other"
 """The name of class 0 under `positive`, if it joins several labels."""
 
 
-def apply_options(source: str, data: Dataset, options: DataOptions) -> Dataset:
+def settled(source: str, data: Dataset, findings: Findings) -> Dataset:
+    options = data.options
     if options.given_splits and data.split is None:
         raise InputError(
             f"`data.splits` is given, but {source} has no train, val and test folders or lists. "
             "Name a table's column in `data.split_column`, or leave the setting out."
         )
+    if options.infer:
+        check_labels(source, data, findings)
+        classes, y = respelt("the label", data.classes, data.y, findings)
+        domains, domain = respelt("the domain", data.domains, data.domain, findings)
+        data = replace(data, classes=classes, y=y, domains=domains, domain=domain)
     if options.positive:
-        data = _binary(source, data, options.positive)
+        data = _binary(source, data, options.positive, findings)
     if options.min_domain_size:
-        data = _without_small_domains(source, data, options.min_domain_size)
-    return replace(data, options=options)
+        data = _without_small_domains(source, data, options.min_domain_size, findings)
+    if not findings.problems:  # Cells that were refused have no value, and so would all agree.
+        data = with_copies(source, data, findings)
+    options = replace(options, splits="random" if data.split is None else "given")
+    return replace(data, options=options, notes=tuple(findings.notes))
 
 
-def _binary(source: str, data: Dataset, positive: tuple[str, ...]) -> Dataset:
+def _binary(source: str, data: Dataset, positive: tuple[str, ...], findings: Findings) -> Dataset:
     # YAML and pandas may have made 1.0 of the label 1, or True of TRUE.
-    spellings = {_plain(label): label for label in data.classes}
+    spellings = {plain_spelling(label): label for label in data.classes}
     positive = tuple(
-        label if label in data.classes else spellings.get(_plain(label), label)
+        label if label in data.classes else spellings.get(plain_spelling(label), label)
         for label in positive
     )
     for label in (label for label in positive if label not in data.classes):
@@ -43,17 +53,11 @@ def _binary(source: str, data: Dataset, positive: tuple[str, ...]) -> Dataset:
     name = " or ".join(ones)
     other = zeros[0] if len(zeros) == 1 else NEGATIVE if name != NEGATIVE else f"not {name}"
     y = np.array([label in positive for label in data.classes], np.int64)[data.y]
-    note = f"the classes are {listed(ones)} against {listed(zeros)}"
-    return replace(
-        data, classes=(other, name), y=y, positive=tuple(ones), notes=(*data.notes, note)
-    )
+    findings.notes.append(f"the classes are {listed(ones)} against {listed(zeros)}")
+    return replace(data, classes=(other, name), y=y, positive=tuple(ones), negative=tuple(zeros))
 
 
-def _plain(label: str) -> str:
-    return label.casefold().removesuffix(".0")
-
-
-def _without_small_domains(source: str, data: Dataset, least: int) -> Dataset:
+def _without_small_domains(source: str, data: Dataset, least: int, findings: Findings) -> Dataset:
     sizes = np.bincount(data.domain, minlength=len(data.domains))
     large = sizes >= least
     if large.all():
@@ -72,6 +76,7 @@ def _without_small_domains(source: str, data: Dataset, least: int) -> Dataset:
     present, y = np.unique(kept.y, return_inverse=True)
     if gone := [data.classes[c] for c in np.setdiff1d(data.y, present)]:
         note += f", and with them all of {listed(gone)}"
+    findings.notes.append(note)
     if kept.subgroup is not None:
         left, subgroup = np.unique(kept.subgroup, return_inverse=True)
         kept = replace(kept, subgroups=tuple(kept.subgroups[s] for s in left), subgroup=subgroup)
@@ -81,5 +86,4 @@ def _without_small_domains(source: str, data: Dataset, least: int) -> Dataset:
         y=y,
         domains=tuple(name for name, stays in zip(data.domains, large, strict=True) if stays),
         domain=(large.cumsum() - 1)[kept.domain],
-        notes=(*data.notes, note),
     )

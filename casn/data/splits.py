@@ -17,6 +17,11 @@ MIN_DOMAIN_SIZE = 5
 """A smaller domain would have an empty *out* split."""
 SPLIT_NAMES = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "crossval"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
 RowsByDomain = dict[str, np.ndarray]
 
 
@@ -44,15 +49,29 @@ def make_splits(
     val: Sequence[str] = (),
     group: np.ndarray | None = None,
     given: np.ndarray | None = None,
+    shared: str = "a group",
 ) -> Splits:
     """For a run that trains on the domains `train`, validates on `val` too, and holds out `test`.
 
     `domain` indexes `names`, and `given` indexes `SPLIT_NAMES`. With given splits and no held-out
-    domain, each training domain is scored on its own test rows.
+    domain, each training domain is scored on its own test rows. `shared` is for messages.
     """
-    cutter = _Cutter(domain, names, seed, group, given)
+    splits = _sides(_Cutter(domain, names, seed, group, given), train, test, val)
+    if group is not None and not all(
+        map(len, (*splits.train.values(), *splits.validation.values()))
+    ):
+        cutter = _Cutter(domain, names, seed, group, given)
+        cutter.release_half(test, train)
+        splits = _sides(cutter, train, test, val)
+    _check_none_empty(splits, shared if group is not None else None)
+    return splits
+
+
+def _sides(
+    cutter: "_Cutter", train: Sequence[str], test: Sequence[str], val: Sequence[str]
+) -> Splits:
     rows, part = cutter.rows, cutter.part
-    if given is None:
+    if cutter.given is None:
         scored, oracle = cutter.cut({name: rows[name] for name in test})
     else:
         scored = {name: _or(part(name, TEST), rows[name]) for name in test}
@@ -66,7 +85,7 @@ def make_splits(
     cutter.reserve(validation.values())
     pools = {name: cutter.free(part(name, TRAIN)) for name in train}
     rest, fifths = cutter.cut({name: pools[name] for name in train if name not in validation})
-    splits = Splits(
+    return Splits(
         train=pools | rest,
         validation={name: validation.get(name, fifths.get(name, pools[name])) for name in train},
         test=scored,
@@ -74,8 +93,6 @@ def make_splits(
         val_domains=val_domains,
         dropped=cutter.dropped,
     )
-    _check_none_empty(splits, group is not None)
-    return splits
 
 
 def out_size(examples: int) -> int:
@@ -105,6 +122,15 @@ class _Cutter:
         if self.given is None:
             return rows if split == TRAIN else rows[:0]
         return rows[self.given[rows] == split]
+
+    def release_half(self, test: Sequence[str], train: Sequence[str]) -> None:
+        """Held-out domains give up half the groups that they share, so that some can train."""
+        assert self.group is not None
+        trained = self.group[np.concatenate([self.rows[name] for name in train])]
+        released = self._generator(train[0]).permutation(np.unique(trained))[::2]
+        for name in test:
+            gone = np.isin(self.group[self.rows[name]], released)
+            self.rows[name], self.dropped = self.rows[name][~gone], self.dropped + int(gone.sum())
 
     def reserve(self, sides: Iterable[np.ndarray]) -> None:
         if self.group is not None:
@@ -146,7 +172,9 @@ def _choose_sides(groups: np.ndarray, side: np.ndarray, rng: np.random.RandomSta
     undecided = order[side[codes[order]] < 0]
     room = out_size(len(groups)) - sizes[side[codes] == 1].sum()
     side[codes[undecided]] = 0
-    for one in undecided:
+    fitting = undecided[sizes[undecided].cumsum() <= room]
+    side[codes[fitting]], room = 1, room - sizes[fitting].sum()
+    for one in undecided[len(fitting) :]:
         if room <= 0:
             break
         if sizes[one] <= room:
@@ -159,15 +187,18 @@ def _or(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return rows if len(rows) else others
 
 
-def _check_none_empty(splits: Splits, grouped: bool) -> None:
+def _check_none_empty(splits: Splits, shared: str | None) -> None:
     for use, side in (
         ("train on", splits.train),
         ("validate on", splits.validation | splits.val_domains),
         ("score", splits.test),
     ):
         for name in (name for name, rows in side.items() if not len(rows)):
-            cause = ", once each group is kept on one side" if grouped else ""
-            raise InputError(
-                f"the domain {name} has no example to {use}{cause}. Leave it out with "
-                "data.min_domain_size, or list the others in train_domains and test_domains"
-            )
+            fix = ". Leave it out with data.min_domain_size, or of train_domains and test_domains"
+            if shared:
+                fix = (
+                    f", once examples that share {shared} are kept on one side. Choose other "
+                    "domains. If such examples only seem to belong together, as where each domain "
+                    "numbers its own, set data.group_column to none or data.copies to apart"
+                )
+            raise InputError(f"the domain {name} has no example to {use}{fix}")

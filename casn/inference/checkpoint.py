@@ -26,7 +26,9 @@ class Header:
     backbone: dict[str, Any] | None
     precision: str
     classes: list[str]
+    label_type: str
     positive: list[str]
+    negative: list[str]
     subgroup_column: str | None
     train_domains: list[str]
     val_domains: list[str]

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casn.data.labels import typed
 from casn.data.problems import counted, listed
-from casn.inference.truth import Scoring, Truth, positions
+from casn.data.tables.encoding import positions
+from casn.inference.checkpoint import Header
+from casn.inference.truth import Truth
 from casn.metrics import Scores, auroc, probabilities, score
 
 NEVER = np.finfo(np.float32).min
@@ -60,25 +63,23 @@ class EvaluationResult:
         }
 
 
-def evaluate(
-    logits: np.ndarray, index: pd.Index, truth: Truth, scoring: Scoring
-) -> EvaluationResult:
+def evaluate(logits: np.ndarray, index: pd.Index, truth: Truth, header: Header) -> EvaluationResult:
     """logits: (n, classes), with NaN for each example that has no answer."""
-    y, names = truth.y, [*scoring.classes, *truth.unseen]
+    y, names = truth.y, [*header.classes, *truth.unseen]
     answered = np.isfinite(logits).all(1)
-    answers = np.where(answered, logits.argmax(1), len(scoring.classes))
+    answers = np.where(answered, logits.argmax(1), len(header.classes))
     logits = np.pad(logits, ((0, 0), (0, len(truth.unseen))), constant_values=NEVER)
     subgroups = None if truth.subgroups is None else pd.factorize(truth.subgroups)[0]
 
     def scores(rows: np.ndarray) -> Scores:
         within = None if subgroups is None else subgroups[rows]
-        found = score(logits[rows], y[rows], within, bool(scoring.positive))
+        found = score(logits[rows], y[rows], within, bool(header.positive))
         # Among the classes alone it would be another figure, and a higher one.
-        return found | ({"worst_group": None} if scoring.subgroup_column and within is None else {})
+        return found | ({"worst_group": None} if header.subgroup_column and within is None else {})
 
     overall, right = scores(np.arange(len(y))), answered & (answers == y)
     rows = _rows_by_domain(truth)
-    roles = _roles(list(rows), scoring)
+    roles = _roles(list(rows), header)
     domains = pd.DataFrame(
         [{"examples": len(its), "role": roles[name], **scores(its)} for name, its in rows.items()],
         pd.Index(list(rows), dtype=str, name="domain"),
@@ -86,17 +87,18 @@ def evaluate(
     ).astype(dict.fromkeys(overall, float))
     new = [its for name, its in rows.items() if roles[name] == "new"]
 
-    given = [*scoring.classes, UNANSWERED]
+    given = [*header.classes, UNANSWERED]
     counts = np.bincount(y * len(given) + answers, minlength=len(names) * len(given))
     confusion = pd.DataFrame(
         counts.reshape(len(names), -1), pd.Index(names, name="label"), given
     ).iloc[:, : len(given) - int(answered.all())]
     chances = np.where(answered[:, None], probabilities(logits), np.nan)
+    values = typed(header.classes, header.label_type)
     errors = pd.DataFrame(
         {
             **({} if truth.domains is None else {"domain": truth.domains}),
-            "label": np.array(names, object)[y],
-            "predicted": np.array([*scoring.classes, None], object)[answers],
+            "label": np.array([*values, *truth.unseen], object)[y],
+            "predicted": np.array([*values, None], object)[answers],
             "probability": chances.max(1),
         },
         index,
@@ -109,9 +111,9 @@ def evaluate(
         confusion=confusion.rename_axis(columns="predicted"),
         errors=errors.sort_values("probability", ascending=False, kind="stable"),
         notes=(
-            *_notes_on_domains(roles, scoring),
-            *_notes_on_labels(truth, scoring, answered),
-            *_notes_on_scores(truth, scoring, right, rows),
+            *_notes_on_domains(roles, header),
+            *_notes_on_labels(truth, header, answered),
+            *_notes_on_scores(truth, header, right, rows),
         ),
     )
 
@@ -123,9 +125,9 @@ def _rows_by_domain(truth: Truth) -> dict[str, np.ndarray]:
     return {str(name): np.asarray(groups[name]) for name in sorted(groups, key=str)}
 
 
-def _roles(names: list[str], scoring: Scoring) -> dict[str, str]:
-    known = [*scoring.train_domains, *scoring.val_domains]
-    roles = ["train"] * len(scoring.train_domains) + ["validation"] * len(scoring.val_domains)
+def _roles(names: list[str], header: Header) -> dict[str, str]:
+    known = [*header.train_domains, *header.val_domains]
+    roles = ["train"] * len(header.train_domains) + ["validation"] * len(header.val_domains)
     found = zip(names, positions(names, known), strict=True)
     return {name: roles[at] if at >= 0 else "new" for name, at in found}
 
@@ -151,7 +153,7 @@ def _by_class(
     return frame.astype(dict.fromkeys(frame.columns[1:], float))
 
 
-def _notes_on_domains(roles: dict[str, str], scoring: Scoring) -> Iterator[str]:
+def _notes_on_domains(roles: dict[str, str], header: Header) -> Iterator[str]:
     trained, validated = (
         [name for name in roles if roles[name] == role] for role in ("train", "validation")
     )
@@ -163,37 +165,31 @@ def _notes_on_domains(roles: dict[str, str], scoring: Scoring) -> Iterator[str]:
     elif roles:
         yield (
             "Going by their names, the model was trained on none of these domains, but on "
-            f"{listed(scoring.train_domains, 12)}."
+            f"{listed(header.train_domains, 12)}."
         )
     else:
         yield (
             f"The data names no domains. The model was trained on "
-            f"{listed(scoring.train_domains, 12)}, and the figures are too high for a new domain "
+            f"{listed(header.train_domains, 12)}, and the figures are too high for a new domain "
             "if the examples come from there."
         )
     if validated:
         yield f"The model was chosen for its score on {listed(validated)}, so that is optimistic."
 
 
-def _notes_on_labels(truth: Truth, scoring: Scoring, answered: np.ndarray) -> Iterator[str]:
-    if scoring.positive:
+def _notes_on_labels(truth: Truth, header: Header, answered: np.ndarray) -> Iterator[str]:
+    if header.positive:
         others = f"against {listed(truth.negative, 12)}" if truth.negative else "alone"
-        yield f"The positive class is {scoring.classes[1]}, {others}. F1 is that of this class."
-        if not truth.y.any():
-            yield (
-                f"No example has a positive label ({listed(scoring.positive, 12)}), so all count "
-                "as negative. If the data spells its labels otherwise, these figures mean nothing: "
-                "rename the labels as in training."
-            )
+        yield f"The positive class is {header.classes[1]}, {others}. F1 is that of this class."
     if truth.unseen:
-        size = counted(int((truth.y >= len(scoring.classes)).sum()), "example")
+        size = counted(int((truth.y >= len(header.classes)).sum()), "example")
         yield f"The model never saw the label {listed(truth.unseen)}: {size}, counted as wrong."
     if not answered.all():
         yield f"{counted(int((~answered).sum()), 'example')} got no answer, counted as wrong."
 
 
 def _notes_on_scores(
-    truth: Truth, scoring: Scoring, right: np.ndarray, rows: dict[str, np.ndarray]
+    truth: Truth, header: Header, right: np.ndarray, rows: dict[str, np.ndarray]
 ) -> Iterator[str]:
     parts = {"the data as a whole": np.arange(len(right))} | (rows if len(rows) > 1 else {})
     sizes = {name: np.bincount(truth.y[its]) for name, its in parts.items()}
@@ -209,11 +205,11 @@ def _notes_on_scores(
         worst = groups.iloc[[int(groups["mean"].argmin())]]
         label, subgroup = worst.index[0]
         yield (
-            f"The worst group overall is the class {[*scoring.classes, *truth.unseen][label]} with "
-            f"{scoring.subgroup_column} {subgroup}: {counted(worst['size'].item(), 'example')}."
+            f"The worst group overall is the class {[*header.classes, *truth.unseen][label]} with "
+            f"{header.subgroup_column} {subgroup}: {counted(worst['size'].item(), 'example')}."
         )
-    elif scoring.subgroup_column:
-        yield f"The worst group is missing, since the data has no {scoring.subgroup_column}."
+    elif header.subgroup_column:
+        yield f"The worst group is missing, since the data has no {header.subgroup_column}."
 
 
 def _by_row(frame: pd.DataFrame) -> dict[Any, Any]:

@@ -14,7 +14,7 @@ from casn.data.images.decode import DamagedImageError, Losses, as_rgb, decode_im
 from casn.data.images.deep import DeepImage, from_pillow, is_deep, to_bytes
 from casn.data.images.validate import WHOLE, describe_losses
 from casn.data.problems import Findings, counted
-from casn.data.tables.columns import TableFile
+from casn.data.tables.table import Table
 from casn.errors import InputError, first_line
 
 Picture = Path | Image.Image | np.ndarray
@@ -31,11 +31,10 @@ class Pictures:
         places: Sequence[str],
         shape: tuple[int, ...],
         pixel_range: tuple[float, ...] = (),
+        table: Table | None = None,
     ) -> None:
         self.pictures, self.index, self.places, self.shape = pictures, index, places, shape
-        self.pixel_range = pixel_range
-        self.table: TableFile | None = None
-        """That they came from."""
+        self.pixel_range, self.table = pixel_range, table
         self.damaged: list[str] = []
         self.losses: list[tuple[str, Losses]] = []
 

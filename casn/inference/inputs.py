@@ -2,68 +2,69 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from pandas.api.extensions import ExtensionArray
 from PIL import Image
 from torch import Tensor
 
 from casn.data.images.decode import SUFFIXES
 from casn.data.images.folder import find_images
-from casn.data.open import KINDS, is_table
-from casn.data.problems import Findings
-from casn.data.tables.columns import TableFile
-from casn.data.tables.images import image_files, pattern_files
+from casn.data.open import KINDS, table_files
+from casn.data.problems import Findings, listed
+from casn.data.tables.examples import read_texts
+from casn.data.tables.images import image_files, pattern_fields, pattern_files
 from casn.data.tables.npz import as_features, read_arrays
-from casn.data.tables.reader import check_decimal, open_table
+from casn.data.tables.read import read_table
+from casn.data.tables.table import Table
 from casn.errors import InputError
 from casn.inference.images import Picture, Pictures, split_array
+from casn.inference.preprocessor import Preprocessor
+from casn.inference.rows import Features, Texts, table_features
 from casn.inference.signature import Signature
-from casn.inference.tabular import (
-    FrameTable,
-    expected_header,
-    feature_matrix,
-    has_pattern_columns,
-    image_column,
-)
+from casn.models.text import TextBackbone
 
 Inputs = (
     str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | pd.DataFrame | pd.Series
     | Sequence[Any]
 )  # fmt: skip
-
-
-@dataclass
-class Features:
-    x: np.ndarray
-    index: pd.Index
-    table: TableFile | None = None
-    """That they came from."""
-
-    def place(self, row: int) -> str:
-        return f"row {self.index[row]}"
-
-    def batches(self, size: int) -> Iterator[tuple[list[int], Tensor]]:
-        for start in range(0, len(self.x), size):
-            batch = torch.tensor(self.x[start : start + size])
-            yield list(range(start, start + len(batch))), batch
-
-    def report(self, findings: Findings, strict: bool) -> None:
-        """Its faults were all found as it was read."""
+Examples = Features | Pictures | Texts
 
 
 def read_inputs(
-    inputs: Inputs, signature: Signature, decimal: str | None, findings: Findings
-) -> Features | Pictures:
+    inputs: Inputs,
+    preprocessor: Preprocessor,
+    decimal: str | None,
+    findings: Findings,
+    extras: Sequence[str] = (),
+) -> Examples:
     """Problems are raised, and warnings logged, before any example is labelled."""
+    signature, frozen = preprocessor.signature, preprocessor.frozen
     try:
-        check_decimal(decimal)
-        examples = _read(inputs, signature, decimal, findings)
+        if first := isinstance(inputs, str | os.PathLike):
+            given = _from_path(os.fspath(inputs), signature, decimal, findings)
+        else:
+            given = _from_memory(inputs, signature)
+        examples: Examples
+        if signature.takes_images:
+            examples = _pictures(given, signature, first)
+        elif isinstance(frozen, TextBackbone):
+            table = _text_table(given, signature)
+            texts = read_texts(table, signature.texts, findings)
+            examples = Texts(texts, table.frame.index, table, frozen, preprocessor.precision)
+        else:
+            # A tensor that fits is what `preprocess` returns, and so is encoded already.
+            ready = isinstance(inputs, Tensor) and inputs.shape[1:] == signature.shape
+            if signature.columns and not (ready or isinstance(given, Table)):
+                given = _named(given, signature, first)
+            if isinstance(given, Table):
+                examples = table_features(given, signature, decimal, extras, findings)
+            else:
+                examples = _array_features(given, signature, first)
         findings.deliver()
     except InputError as error:  # The readers name a setting by its key in the spec.
         raise InputError(str(error).replace("`data.decimal`", "`decimal` (--decimal)")) from None
@@ -73,139 +74,115 @@ def read_inputs(
     return examples
 
 
-def _read(
-    inputs: Inputs, signature: Signature, decimal: str | None, findings: Findings
-) -> Features | Pictures:
-    if isinstance(inputs, str | os.PathLike):
-        return _from_path(Path(inputs).expanduser(), signature, decimal, findings)
-    if isinstance(inputs, pd.Series) and not signature.takes_images:
+def _from_path(given: str, signature: Signature, decimal: str | None, findings: Findings) -> Any:
+    """A table, an array or a list of files."""
+    # It may be a text, too long or odd for a path, at which pathlib would raise.
+    if not os.path.exists(path := Path(os.path.expanduser(given))):  # noqa: PTH110, PTH111
+        fix = "a list of texts" if signature.texts else "an image, a folder"
+        raise InputError(f"{given[:200]} does not exist. Give {fix} or a table ({KINDS}).")
+    if files := table_files(path):
+        names = [*signature.columns] or [*signature.answers, *signature.texts]
+        if signature.takes_images:
+            names += pattern_fields(
+                signature.image_path or f"{{{signature.image_column or 'image'}}}"
+            )
+        return read_table(path, files, names, decimal, findings, signature.answers[1])
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV or .xlsx.")
+    if not path.is_dir():
+        return read_arrays(path, ())[0] if path.suffix.lower() == ".npz" else [path]
+    found = Findings()
+    files = [path.joinpath(*parts) for parts in find_images(path, found, math.inf)]
+    findings.warnings += found.problems + found.warnings  # The rest can still be labelled.
+    if not files:
+        findings.deliver()
+        raise InputError(f"{path} holds no tables or images ({' '.join(sorted(SUFFIXES))}).")
+    return files
+
+
+def _from_memory(inputs: Any, signature: Signature) -> Any:
+    """A table, an array, or else a list or Series."""
+    if isinstance(inputs, pd.Series) and not (signature.takes_images or signature.texts):
         # A column of vectors, or else one row, whose index has the features' names.
         vectors = len(inputs) and np.ndim(inputs.iloc[0])
         inputs = inputs.to_frame() if vectors else pd.DataFrame([inputs.to_dict()], [inputs.name])
     if isinstance(inputs, pd.DataFrame):
         if inputs.empty:
             raise InputError("The DataFrame is empty.")
-        return _from_table(FrameTable(inputs), inputs.index, signature, decimal, findings)
-    if isinstance(inputs, Image.Image):
-        inputs = [inputs]
+        return Table.of(inputs, in_memory=True)
     if isinstance(inputs, Tensor) or (
         isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub"
     ):
-        array = _as_array(inputs)
-        if isinstance(inputs, Tensor) and array.shape[1:] == signature.shape and array.ndim == 2:
-            signature = replace(signature, encoders=())  # As `preprocess` returns it.
-        return _from_array("The input", array, 0, signature, findings)
-    listed = isinstance(inputs, Sequence | np.ndarray | pd.Series) and not isinstance(inputs, bytes)
-    if not listed or not len(inputs):
+        return _as_array(inputs)
+    inputs = [inputs] if isinstance(inputs, Image.Image) else inputs
+    many = isinstance(inputs, Sequence | np.ndarray | pd.Series | pd.Index | ExtensionArray)
+    if not many or isinstance(inputs, bytes) or not len(inputs):
         raise InputError(
             f"The input, of type {type(inputs).__name__}, has no examples. Give a path, a PIL "
-            "image, a list of either, an array or a DataFrame."
+            "image, a list of examples, an array or a DataFrame."
         )
-    items = list(inputs)
-    if all(isinstance(item, pd.Series | dict) or hasattr(item, "_fields") for item in items):
-        return _read(pd.DataFrame(items), signature, decimal, findings)  # Rows with names.
-    if signature.takes_images:
-        return _from_list(items, inputs.index if isinstance(inputs, pd.Series) else None, signature)
-    if signature.encoders and not isinstance(items[0], os.PathLike | Image.Image):
-        return _from_array("The input", np.array(items, object), 0, signature, findings)
-    if isinstance(items[0], str | os.PathLike | Image.Image):
-        raise _no_images(signature, "a list of paths or images")
-    return _from_array("The input", _as_array(items), 0, signature, findings)
+    if all(isinstance(item, pd.Series | dict) or hasattr(item, "_fields") for item in inputs):
+        return _from_memory(pd.DataFrame(list(inputs)), signature)  # Rows with names.
+    return inputs if isinstance(inputs, pd.Series) else list(inputs)
 
 
-def _from_path(
-    path: Path, signature: Signature, decimal: str | None, findings: Findings
-) -> Features | Pictures:
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give an image, a folder or a table ({KINDS}).")
-    if is_table(path):
-        table = open_table(path, expected_header(signature), findings, decimal)
-        return _from_table(table, None, signature, decimal, findings)
-    if path.is_file() and suffix == ".npz":
-        return _from_array(str(path), read_arrays(path, ["x"])[0], 1, signature, findings)
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a spreadsheet. Save the sheet as CSV or .xlsx.")
-    if not signature.takes_images:
-        raise _no_images(signature, str(path))
-    if not path.is_dir():
-        return _from_list([path], None, signature)
-    found = Findings()
-    files = [path.joinpath(*parts) for parts in find_images(path, found, math.inf)]
-    findings.warnings += found.problems + found.warnings  # The rest can still be labelled.
-    if not files:
-        findings.deliver()
-        raise InputError(f"{path} holds no images ({' '.join(sorted(SUFFIXES))}).")
-    return _from_list(files, None, signature)
-
-
-def _from_table(
-    table: TableFile,
-    index: pd.Index | None,
-    signature: Signature,
-    decimal: str | None,
-    findings: Findings,
-) -> Features | Pictures:
-    if not signature.takes_images:
-        x = feature_matrix(table, signature, decimal, findings)
-        return Features(x, _rows(len(x), 1) if index is None else index, table)
-    pictures = _pictures_in(table, index, signature)
-    pictures.table = table
-    return pictures
-
-
-def _pictures_in(table: TableFile, index: pd.Index | None, signature: Signature) -> Pictures:
-    if signature.image_path and has_pattern_columns(table, signature.image_path):
-        files, places = pattern_files(table, signature.image_path)
-    else:
-        column = image_column(table, signature)
-        cells = list(table.stream(column)) if isinstance(table, FrameTable) else []
-        if any(isinstance(cell, Image.Image | os.PathLike | np.ndarray) for cell in cells):
-            return _from_list(cells, index, signature)
-        files, places = image_files(table, column)
-    return Pictures(
-        files,
-        _rows(len(files), 1) if index is None else index,
-        places,
-        signature.shape,
-        signature.pixel_range,
-    )
-
-
-def _from_array(
-    where: str, array: np.ndarray, first: int, signature: Signature, findings: Findings
-) -> Features | Pictures:
-    if signature.takes_images:
-        if first and array.ndim == 2:
-            raise InputError(f"This model takes images, and {where} holds features.")
-        pictures = split_array(
-            array, signature.shape, single=False, pixel_range=signature.pixel_range
-        )
-        index = _rows(len(pictures), first)
-        return Pictures(
-            pictures, index, [f"row {row}" for row in index], signature.shape, signature.pixel_range
-        )
-    if signature.encoders:
-        array, names = np.atleast_2d(array), list(signature.columns)
-        if array.shape[1:] != (len(names),):
+def _text_table(given: Any, signature: Signature) -> Table:
+    if isinstance(given, Table):
+        return given
+    texts = given if isinstance(given, pd.Series) else pd.Series([*given], _rows(given, 0), object)
+    for row, cell in texts.dropna().items():
+        if not isinstance(cell, str) or signature.texts[1:]:
             raise InputError(
-                f"{where} has the shape {array.shape}, and the model takes rows of {len(names):,} "
-                "columns as the table of training had them. Give a DataFrame or a table's path."
+                f"This model takes texts from {listed(signature.texts)}, and row {row} holds a "
+                f"{type(cell).__name__}. Give a table's path, a DataFrame, or for one column a "
+                "list of strings."
             )
-        frame = pd.DataFrame(array, _rows(len(array), first), names)
-        return _from_table(FrameTable(frame), frame.index, signature, None, findings)
-    x = as_features(where, array[None] if array.ndim == 1 else array, findings)
+    return Table.of(texts.to_frame(signature.texts[0]), "The input")
+
+
+def _named(given: Any, signature: Signature, first: int) -> Any:
+    """Rows without names as a table, unless their numbers can go to the model as they are."""
+    names = list(signature.columns)
+    if not (signature.encoders or signature.units) or isinstance(given[0], Path | Image.Image):
+        return given
+    array = np.atleast_2d(given if isinstance(given, np.ndarray) else np.array(given, object))
+    if array.shape[1:] != (len(names),):
+        raise InputError(
+            f"The input has the shape {array.shape}, and the model takes rows of {len(names):,} "
+            "columns as the table of training had them. Give a DataFrame or a table's path."
+        )
+    return Table.of(pd.DataFrame(array, _rows(array, first), names), "The input", in_memory=True)
+
+
+def _array_features(given: Any, signature: Signature, first: int) -> Features:
+    if isinstance(given, list) and isinstance(given[0], str | os.PathLike | Image.Image):
+        raise InputError(
+            f"This model was trained on a table, and cannot take images or paths. Give one "
+            f"table ({KINDS}) with the same features."
+        )
+    x = as_features("The input", np.atleast_2d(_as_array(given)))
     if x.shape[1] != signature.shape[0]:
         raise InputError(
-            f"{where} has {x.shape[1]:,} features in a row, and the model takes "
+            f"The input has {x.shape[1]:,} features in a row, and the model takes "
             f"{signature.shape[0]:,}. Give those of training, in their order."
         )
-    return Features(x, _rows(len(x), first))
+    return Features(x, _rows(x, first), signature.feature_names)
 
 
-def _from_list(items: Sequence[Any], index: pd.Index | None, signature: Signature) -> Pictures:
+def _pictures(given: Any, signature: Signature, first: int) -> Pictures:
+    shape, pixel_range = signature.shape, signature.pixel_range
+    table, index, places = None, getattr(given, "index", None), list[str]()
+    if isinstance(given, Table):
+        table, index = given, given.frame.index
+        given, places = _pictures_in(table, signature)
+    elif isinstance(given, np.ndarray):
+        if first and given.ndim == 2:
+            raise InputError("This model takes images, and the file holds features.")
+        given = split_array(given, shape, single=False, pixel_range=pixel_range)
+        index = _rows(given, first)
+        return Pictures(given, index, [f"row {row}" for row in index], shape, pixel_range)
     pictures: list[Picture] = []
-    for row, item in enumerate(items):
+    for row, item in enumerate(given):
         if item is None or isinstance(item, float) or item is pd.NA:
             raise InputError(f"Row {row} holds {item}, which is no image. Remove that row.")
         if isinstance(item, str | os.PathLike):
@@ -213,14 +190,34 @@ def _from_list(items: Sequence[Any], index: pd.Index | None, signature: Signatur
         elif isinstance(item, Image.Image):
             pictures.append(item)
         else:
-            pictures += split_array(
-                _as_array(item), signature.shape, single=True, pixel_range=signature.pixel_range
-            )
-    places = [str(one) if isinstance(one, Path) else f"row {i}" for i, one in enumerate(pictures)]
-    if index is None:
+            pictures += split_array(_as_array(item), shape, single=True, pixel_range=pixel_range)
+    places = places or [
+        str(p) if isinstance(p, Path) else f"row {i}" for i, p in enumerate(pictures)
+    ]
+    if not isinstance(index, pd.Index):
         files = all(isinstance(one, Path) for one in pictures)
-        index = pd.Index(places, dtype=object, name="file") if files else _rows(len(pictures), 0)
-    return Pictures(pictures, index, places, signature.shape, signature.pixel_range)
+        index = pd.Index(places, dtype=object, name="file") if files else _rows(pictures, 0)
+    return Pictures(pictures, index, places, shape, pixel_range, table)
+
+
+def _pictures_in(table: Table, signature: Signature) -> tuple[Sequence[Any], list[str]]:
+    """And what messages call them, if they are files."""
+    found, pattern = [*filter(table.holds_images, table.names)], signature.image_path
+    if pattern and (all(map(table.find, pattern_fields(pattern))) or not found):
+        return pattern_files(table, pattern)
+    for name in (name for name in table.names if PurePath(name).suffix.lower() in SUFFIXES):
+        raise InputError(f"{table.path} begins with {name}. Add a header, such as `image`.")
+    # By its name first: the cell that `holds_images` looks at may be empty or lack a suffix.
+    wanted = signature.image_column or "image"
+    if len(found := table.alike(wanted) or table.alike("image") or found) != 1:
+        raise InputError(
+            f"This model takes images, and {table.path} has {'several' if found else 'no'} columns "
+            f"of images or their paths ({listed(found or table.names)}). Call one {wanted}."
+        )
+    cells = list(table.values(found[0])) if table.in_memory else []
+    if any(isinstance(cell, Image.Image | os.PathLike | np.ndarray) for cell in cells):
+        return cells, []
+    return image_files(table, found[0])
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -234,14 +231,6 @@ def _as_array(values: Any) -> np.ndarray:
         raise InputError("The input's rows differ in length. Give each the same.") from error
 
 
-def _rows(count: int, first: int) -> pd.Index:
+def _rows(examples: Any, first: int) -> pd.Index:
     """A file's rows count from 1, and those in memory from 0."""
-    return pd.RangeIndex(first, first + count, name="row")
-
-
-def _no_images(signature: Signature, given: str) -> InputError:
-    width = len(signature.columns) if signature.encoders else signature.shape[0]
-    return InputError(
-        f"This model was trained on a table of {width:,} features, and cannot take "
-        f"{given}. Give one table ({KINDS}) with the same features."
-    )
+    return pd.RangeIndex(int(first), first + len(examples), name="row")

@@ -47,6 +47,7 @@ def load_model(
     backbone: str | os.PathLike[str] | Callable[[], nn.Module] | None = None,
     device: str | torch.device = "cpu",
     precision: str = "auto",
+    allow_outliers: bool = False,
 ) -> Model:
     """Load the model in a checkpoint, with its backbone, preprocessing and class names.
 
@@ -61,6 +62,7 @@ def load_model(
             batch fits there, and else the CPU.
         precision: The backbone's precision: `"fp32"`, `"bf16"`, or `"auto"` for that of training
             unless `device` would have to emulate it.
+        allow_outliers: Label a table's rows even if a value lies far outside those of training.
 
     Returns:
         A `Model` in evaluation mode.
@@ -87,7 +89,7 @@ def load_model(
     path = Path(checkpoint).expanduser()
     stored = read_checkpoint(path)
     code = _learner(path, stored.header, algorithm)
-    load = partial(_load, path, stored, code, backbone, precision)
+    load = partial(_load, path, stored, code, backbone, precision, allow_outliers)
     if device != "auto":
         return load(device)
     if not (stored.header.backbone and torch.cuda.is_available()):
@@ -139,6 +141,7 @@ def _load(
     code: type[Learner],
     location: Location | None,
     precision: str,
+    allow_outliers: bool,
     where: str | torch.device,
 ) -> Model:
     header, device = checkpoint.header, _usable(where)
@@ -148,7 +151,7 @@ def _load(
         precision = _precision(header, precision, device)
         preprocessor = Preprocessor(header.signature, network.frozen, precision)
         try:
-            return assemble(checkpoint, code, preprocessor, network.trainable, device)
+            model = assemble(checkpoint, code, preprocessor, network.trainable, device)
         except (KeyError, TypeError, RuntimeError) as error:
             if is_gpu_fault(error):
                 raise
@@ -158,6 +161,8 @@ def _load(
                 f"{path} does not fit {code.__name__} as it is now ({cause}). "
                 "Use the code and the backbone that it was trained with."
             ) from error
+    model.allow_outliers = allow_outliers
+    return model
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from casn.errors import InputError
+from casn.inference.limits import Limits
 
 FORMAT = 3
 Stored = dict[str, Any]
@@ -18,6 +19,8 @@ def migrated(header: Stored, tensors: Tensors) -> tuple[Stored, Tensors]:
     if header["format"] < 3:
         header = _header_3(header, tensors)
         tensors = {_name_3(name): tensor for name, tensor in tensors.items()}
+        if width := header["signature"]["features"]:  # No value was too far outside training.
+            tensors |= Limits(width).state_dict(prefix="preprocessor.limits.")
     return {key: value for key, value in header.items() if key != "format"}, tensors
 
 
@@ -32,7 +35,9 @@ def _header_3(header: Stored, tensors: Tensors) -> Stored:
         "members": [{"seed": header["seed"], "step": header["step"]}],
         "signature": _signature_3(header, tensors),
         "backbone": backbone,
+        "label_type": "str",
         "positive": scoring.get("positive", []),
+        "negative": [],
         "subgroup_column": scoring.get("subgroup_column"),
         "val_domains": header.get("val_domains", []),
         "test_domains": header.get("test_domains", []),
@@ -47,7 +52,8 @@ def _signature_3(header: Stored, tensors: Tensors) -> Stored:
         features = len(tensors["standardise.mean"])
         size = (header["backbone"] or {}).get("image_size")
         shape = [3, size, size] if size else [features]
-    return {key: table.get(key) for key in ("image_column", "image_path", "text_column")} | {
+    return {key: table.get(key) for key in ("image_column", "image_path")} | {
+        "texts": [table.get("text_column") or "text"] * ("tokenizer" in (header["backbone"] or {})),
         "shape": shape,
         "features": features,
         "columns": header.get("columns", []),

@@ -4,8 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,19 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from casn.algorithms.learner import Learner
+from casn.data.labels import typed
 from casn.data.problems import Findings, counted
 from casn.errors import InputError
 from casn.inference.calibrator import Calibrator
 from casn.inference.checkpoint import Checkpoint, Header
 from casn.inference.evaluation import EvaluationResult, evaluate
-from casn.inference.images import Pictures
-from casn.inference.inputs import Features, Inputs, read_inputs
+from casn.inference.inputs import Examples, Inputs, read_inputs
 from casn.inference.preprocessor import Preprocessor
-from casn.inference.tabular import kept_columns
-from casn.inference.text import Texts
-from casn.inference.truth import Scoring, read_truth, split_answers
+from casn.inference.rows import Features
+from casn.inference.truth import read_truth, split_answers
 from casn.models.device import exact_kernels, gpu_faults_explained
-from casn.models.text import TextBackbone
 
 NOT_STORED = re.compile(r"preprocessor\.frozen\.|members\.\d+\.standardise\.")
 """A frozen backbone is loaded by its name, and a member's scaler is the preprocessor's."""
@@ -44,8 +41,11 @@ class Model(nn.Module):
             raise ValueError("A model's members must have been trained with its preprocessor.")
         self.header, self.preprocessor = header, preprocessor
         self.members, self.calibrator = nn.ModuleList(members), Calibrator()
-        self.classes: tuple[str, ...] = tuple(header.classes)
-        """The names of the classes, in the order of the logits."""
+        self.classes: tuple[Any, ...] = tuple(typed(header.classes, header.label_type))
+        """The classes in the order of the logits. They are numbers or booleans if pandas reads
+        the labels of training so, and else text."""
+        self.allow_outliers = False
+        """Whether a row gets a label even if a value lies far outside those of training."""
         self.precision = preprocessor.precision
         """The precision in which the backbone runs, `"fp32"` or `"bf16"`."""
         self.input_shape: tuple[int, ...] = header.signature.shape
@@ -98,7 +98,7 @@ class Model(nn.Module):
             torch.Size([3, 64])
         """
         findings = Findings()
-        examples = self._read(inputs, decimal, findings)
+        examples = read_inputs(inputs, self.preprocessor, decimal, findings)
         batches = [batch for _, batch in examples.batches(self._batch_size)]
         examples.report(findings, strict=True)
         findings.deliver()
@@ -124,7 +124,8 @@ class Model(nn.Module):
 
         Returns:
             A DataFrame with each example's `label` and that label's `probability`, indexed by file
-                or by row. A damaged image gets missing values, and a warning names it.
+                or by row. A damaged image, or a row with a value far outside training, gets
+                missing values, and a warning names it.
 
         Example:
             >>> from sklearn.datasets import load_digits
@@ -136,16 +137,21 @@ class Model(nn.Module):
         """
         findings, keep = Findings(), [keep] if isinstance(keep, str) else list(keep)
         examples = self._read(inputs, decimal, findings, keep)
-        kept = kept_columns(examples.table, keep)
+        kept = _kept_columns(examples, keep)
         logits = self._logits(examples, findings)
         best = self.calibrator.decide(logits)
         chances = logits.double().softmax(1)
         probability = chances.gather(1, best[:, None]).flatten().numpy()
-        labels = np.array(self.classes, object)[best.numpy()]
-        labels[np.isnan(probability)] = None
+        # Only objects can be missing without ceasing to be whole numbers or booleans.
+        plain = self.header.label_type != "str" and not np.isnan(probability).any()
+        classes = np.array(
+            self.classes if plain else [*self.classes, None], None if plain else object
+        )
+        labels = classes[np.where(np.isnan(probability), -1, best.numpy())]
         columns = {"label": labels, "probability": probability}
         if probabilities:
-            columns |= {f"p:{name}": chances[:, c].numpy() for c, name in enumerate(self.classes)}
+            names = self.header.classes
+            columns |= {f"p:{name}": chances[:, c].numpy() for c, name in enumerate(names)}
         for name, cells in kept.items():
             free = name
             while free in (*columns, examples.index.name) or (free != name and free in kept):
@@ -196,14 +202,14 @@ class Model(nn.Module):
             >>> scores.domains["role"].tolist()
             ['train', 'train', 'train', 'train', 'train', 'new']
         """
-        findings, scoring = Findings(), Scoring.of(self.header)
-        inputs, answers = split_answers(inputs, self.header.signature, scoring, findings)
-        subgroup = [scoring.subgroup_column] if scoring.subgroup_column else []
-        examples = self._read(inputs, decimal, findings, subgroup)
+        findings, header = Findings(), self.header
+        inputs, answers = split_answers(inputs, header, findings)
+        examples = self._read(inputs, decimal, findings, [*filter(None, [header.subgroup_column])])
         if isinstance(inputs, np.ndarray) and answers:  # A data set's rows count from 1.
             examples.index += 1
-        truth = read_truth(answers or examples.table, self.header.signature, scoring, findings)
-        return evaluate(self._logits(examples, findings).numpy(), examples.index, truth, scoring)
+        truth = read_truth(answers or examples.table, header, findings)
+        logits = self._logits(examples, findings).numpy()
+        return evaluate(logits[truth.rows], examples.index[truth.rows], truth, header)
 
     def checkpoint(self) -> Checkpoint:
         # Copies, as safetensors takes neither channels-last tensors nor tied ones.
@@ -219,11 +225,11 @@ class Model(nn.Module):
 
     def _read(
         self, inputs: Inputs, decimal: str | None, findings: Findings, extras: Sequence[str] = ()
-    ) -> Features | Pictures | Texts:
-        signature, frozen = self.header.signature, self.preprocessor.frozen
-        if isinstance(frozen, TextBackbone):
-            return Texts(inputs, signature, frozen, self.precision)
-        return read_inputs(inputs, replace(signature, extras=tuple(extras)), decimal, findings)
+    ) -> Examples:
+        examples = read_inputs(inputs, self.preprocessor, decimal, findings, extras)
+        if isinstance(examples, Features) and not self.allow_outliers:
+            examples.limits = self.preprocessor.limits
+        return examples
 
     @property
     def _device(self) -> torch.device:
@@ -237,7 +243,8 @@ class Model(nn.Module):
     def _rehearsed(self) -> "Model":
         """After a whole batch, whose memory torch then keeps for the real ones."""
         if self.header.takes_texts:
-            texts = self._read(["a " * 512] * self._batch_size, None, Findings())
+            long = dict.fromkeys(self.header.signature.texts, "a " * 512)
+            texts = self._read([long] * self._batch_size, None, Findings())
             ((_, batch),) = texts.batches(self._batch_size)
         else:
             batch = torch.zeros(self._batch_size, *self.input_shape)
@@ -247,7 +254,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     @gpu_faults_explained()
-    def _logits(self, examples: Features | Pictures | Texts, findings: Findings) -> Tensor:
+    def _logits(self, examples: Examples, findings: Findings) -> Tensor:
         """NaN for each example that has no answer."""
         logits = torch.full((len(examples.index), len(self.classes)), torch.nan)
         overflowed, reported, training = [], time.monotonic(), self.training
@@ -277,3 +284,15 @@ class Model(nn.Module):
             )
         findings.deliver()
         return logits
+
+
+def _kept_columns(examples: Examples, names: Sequence[str]) -> dict[str, Any]:
+    """The cells as the table has them, so that the id 007 does not become 7."""
+    if (table := examples.table) is None:
+        for name in names:
+            raise InputError(f"The input is no table, so it has no column {name} to keep.")
+        return {}
+    columns = [table.need(name, "It was to be kept.") for name in names]
+    if table.in_memory:
+        return {name: table.column(name).array for name in columns}
+    return {name: pd.Series(list(table.values(name)), dtype=object).array for name in columns}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder
 from casn.data.images.feature_cache import SHARD_SIZE
 from casn.data.tables.encoding import encode_table, fit_encoders
+from casn.inference.limits import Limits
 from casn.inference.signature import Signature
 from casn.models.backbones import Backbone
 from casn.models.network import FrozenBackbone, Network
@@ -44,6 +45,7 @@ class Preprocessor(nn.Module):
         super().__init__()
         self.signature, self.frozen, self.precision = signature, frozen, precision
         self.scaler = Standardise(signature.features) if signature.features else None
+        self.limits = Limits(signature.features) if signature.features else None
 
     @classmethod
     def fit(
@@ -57,7 +59,7 @@ class Preprocessor(nn.Module):
             answers=(options.label_column or "label", options.domain_column or "domain"),
             image_column=options.image_column,
             image_path=options.image_path,
-            text_column=options.text_column,
+            texts=options.texts,
             pixel_range=options.pixel_range,
         )
         if not (isinstance(data, FeatureTable) and isinstance(encoded, FeatureTable)):
@@ -67,11 +69,15 @@ class Preprocessor(nn.Module):
             features=encoded.x.shape[1],
             columns=dict(data.columns),
             encoders=encoders,
-            missing=data.missing,
+            missing=options.missing or (),
+            units=data.units,
         )
         fitted = cls(signature, network.frozen, precision)
         assert fitted.scaler
-        fitted.scaler.fit(torch.from_numpy(encoded.x[rows]))
+        assert fitted.limits
+        fitted.scaler.fit(x := torch.from_numpy(encoded.x[rows]))
+        if not network.identity:
+            fitted.limits.fit(x, one_scale=len(data.columns) < data.x.shape[1])
         return fitted, encoded
 
     def encode(self, data: Dataset) -> Dataset:

@@ -20,17 +20,14 @@ SHORTEST_BASE64 = 64
 class Served:
     """The arguments are the keys of MLflow's `model_config`."""
 
-    def __init__(
-        self, checkpoint: str, *, algorithm: Any, backbone: Any, device: str, precision: str
-    ) -> None:
+    def __init__(self, checkpoint: str, *, algorithm: Any, backbone: Any, **options: Any) -> None:
         own = isinstance(backbone, str) and names_function(backbone)
         try:
             self.model = load_model(
                 checkpoint,
                 algorithm=_imported(algorithm) if isinstance(algorithm, str) else algorithm,
                 backbone=_imported(backbone) if own else backbone,
-                device=device,
-                precision=precision,
+                **options,
             )
         except InputError as error:
             raise InputError(

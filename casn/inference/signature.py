@@ -19,18 +19,18 @@ class Signature:
     """The label's and the domain's column, which new input may have or lack."""
     image_column: str | None
     image_path: str | None = None
-    text_column: str | None = None
+    texts: tuple[str, ...] = ()
+    """The columns of a model of texts."""
     pixel_range: tuple[float, ...] = ()
     encoders: tuple[Encoder, ...] = ()
     """For each of `columns`, if the table of training had categories or gaps."""
     missing: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()
-    """Further columns of new input that are no features, where those go by their position."""
+    units: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
         typed: dict[str, Any] = {
-            **{key: tuple(stored[key]) for key in ("shape", "answers", "pixel_range", "missing")},
+            **{key: tuple(value) for key, value in stored.items() if isinstance(value, list)},
             "columns": dict(stored["columns"]),
             "encoders": tuple(Encoder(**one) for one in stored["encoders"]),
         }
@@ -38,8 +38,14 @@ class Signature:
 
     def stored(self) -> dict[str, Any]:
         """The columns are pairs, as JSON's objects have no order."""
-        fields = asdict(self) | {"columns": list(self.columns.items())}
-        return {key: value for key, value in fields.items() if key != "extras"}
+        return asdict(self) | {"columns": list(self.columns.items())}
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The column behind each feature."""
+        widths = self.columns | {one.name: one.width + one.flag for one in self.encoders}
+        names = [name for name, width in widths.items() for _ in range(width)]
+        return names or [f"x[:, {feature}]" for feature in range(self.shape[0])]
 
     @property
     def takes_images(self) -> bool:

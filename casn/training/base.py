@@ -12,6 +12,7 @@ from casn.algorithms.hyperparameters import HParams
 from casn.algorithms.learner import Learner
 from casn.algorithms.registry import name_of
 from casn.data.dataset import Dataset
+from casn.data.labels import label_type
 from casn.data.loaders import make_loader
 from casn.data.splits import Splits
 from casn.inference.checkpoint import Checkpoint, Header
@@ -86,7 +87,9 @@ class BaseTrainer(ABC):
             backbone=stated_in_full(config.network.identity),
             precision=config.precision,
             classes=list(data.classes),
+            label_type=label_type(data),
             positive=list(data.positive),
+            negative=list(data.negative),
             subgroup_column=data.options.subgroup_column,
             train_domains=list(splits.train),
             val_domains=list(splits.val_domains),

@@ -22,6 +22,7 @@ UNDOCUMENTED = (
     r"report .*\.(name|dataset|backbone|selection|published|ddof|provisional)$",
     r"report .*\.comparison\.(baseline|confidence|intervals|answer)$",
     r"status .*: \.(?!(placement|running|active)$)",
+    r"casn (init|data check) --splits default$",  # CHANGELOG.md has the upgrade step.
     r"data check .*\.columns\[\]",
     r"train .*: \.(?!(status|test_accuracy)$)",
 )

@@ -62,7 +62,7 @@ def test_validation_rows_train_only_when_asked(small, run_here, tmp_path, includ
         include_validation=include,
         overrides={"tracking.log_models": False},
     )
-    assert set(casn.load_model(final.checkpoint).predict(table).label) == {str(int(include))}
+    assert set(casn.load_model(final.checkpoint).predict(table).label) == {int(include)}
     assert final.train_domains == ["a", "b"]  # c has test rows alone.
     assert final.val_score == pytest.approx(0.1)  # Never the 0.9 of the run that saw them.
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from casn.data import cli as data
 from casn.files import check_new, new_output
 from casn.metrics import METRICS, Metric
 from casn.signals import interruptible
 from tune.cli.models import (
+    AllowOutliers,
     Checkpoint,
+    Decimal,
     Device,
     OtherBackbone,
     OwnAlgorithm,
@@ -55,13 +56,14 @@ def evaluate(
     backbone: OtherBackbone = None,
     precision: Precision = "auto",
     device: Device = "auto",
-    decimal: data.Decimal = None,
+    decimal: Decimal = None,
+    allow_outliers: AllowOutliers = False,
 ) -> None:
     """Score a model on labelled data: overall, by domain and by class."""
     with interruptible(), redirect_stdout(sys.stderr):
         if errors:
             check_new(errors)
-        model, _ = open_model(checkpoint, algorithm, backbone, precision, device)
+        model, _ = open_model(checkpoint, algorithm, backbone, precision, device, allow_outliers)
         result = model.evaluate(dataset, decimal=decimal)
         wrong = result.errors
         if errors:
@@ -87,7 +89,8 @@ def _describe(result: "EvaluationResult") -> str:
         header = ["true \\ predicted", *map(_cell, confusion)]
         matrix = _grid(header, confusion.itertuples(name=None))
     else:
-        pairs = result.errors.fillna("(no answer)").value_counts(["label", "predicted"])
+        named = result.errors.astype(object).fillna("(no answer)").astype(str)
+        pairs = named.value_counts(["label", "predicted"])
         commonest = pairs.head(WIDEST_MATRIX).reset_index().itertuples(index=False, name=None)
         matrix = _grid(["true", "predicted", "examples"], commonest)
     return "\n\n".join(

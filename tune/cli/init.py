@@ -20,7 +20,7 @@ app = typer.Typer()
 @data.with_data_flags
 def init(
     dataset: Annotated[
-        str, typer.Argument(metavar="DATASET", help="An image folder, a table or a built-in name.")
+        str, typer.Argument(metavar="DATASET", help="A table, a folder or a built-in name.")
     ],
     output: Annotated[
         Path | None,

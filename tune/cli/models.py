@@ -49,6 +49,20 @@ Device = Annotated[
         help="Where the model runs. auto is a GPU if the model has a backbone and fits there.",
     ),
 ]
+AllowOutliers = Annotated[
+    bool,
+    typer.Option(
+        "--allow-outliers",
+        metavar="",
+        help="Label a table's rows even if a value lies far outside those of training.",
+    ),
+]
+Decimal = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MARK", help="A CSV table's decimal mark, a point or a comma, if that is in doubt."
+    ),
+]
 
 
 @dataclass
@@ -66,6 +80,7 @@ def open_model(
     backbone: str | None,
     precision: str,
     device: str,
+    allow_outliers: bool,
 ) -> "tuple[Model, OwnCode]":
     from casn.algorithms.base import Algorithm
     from casn.inference.loading import load_model
@@ -94,6 +109,7 @@ def open_model(
             backbone=function.function if function else backbone,
             device=device.lower(),
             precision=precision.lower(),
+            allow_outliers=allow_outliers,
         )
         if function:
             own.backbone = f"{function.module}:{function.name}"

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from casn.data import cli as data
 from casn.errors import InputError
 from casn.signals import interruptible
 from tune.cli.models import (
+    AllowOutliers,
     Checkpoint,
+    Decimal,
     Device,
     OtherBackbone,
     OwnAlgorithm,
@@ -49,20 +50,23 @@ def predict(
     backbone: OtherBackbone = None,
     precision: Precision = "auto",
     device: Device = "auto",
-    decimal: data.Decimal = None,
+    decimal: Decimal = None,
+    allow_outliers: AllowOutliers = False,
 ) -> None:
     """Label images, or a table's rows or texts, and print the labels as CSV."""
     with interruptible(), redirect_stdout(sys.stderr):
-        from casn.data.open import is_table
+        from casn.data.open import table_files
 
         whole = [
-            one for one in inputs if one.is_dir() or is_table(one) or one.suffix.lower() == ".npz"
+            one
+            for one in inputs
+            if one.is_dir() or table_files(one) or one.suffix.lower() == ".npz"
         ]
         if whole and len(inputs) > 1:
             raise InputError(
                 f"Give one folder or table, or several image files. {whole[0]} came with others."
             )
-        model, _ = open_model(checkpoint, algorithm, backbone, precision, device)
+        model, _ = open_model(checkpoint, algorithm, backbone, precision, device, allow_outliers)
         frame = model.predict(
             inputs if len(inputs) > 1 else inputs[0],
             decimal=decimal,

@@ -4,9 +4,9 @@ import logging
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,18 +17,19 @@ from analysis.selection.spec_writer import check_new, comment, setting, write_ne
 from casn.algorithms.casn import LAMBDA
 from casn.algorithms.hyperparameters import Range
 from casn.algorithms.registry import NETWORKS, REFERENCES
-from casn.data.advice import suggest_balance, suggest_metric, suggest_options
 from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder, TextTable
 from casn.data.images.decode import large_images
-from casn.data.open import open_dataset
+from casn.data.open import examine_dataset, open_dataset
 from casn.data.options import DataOptions
-from casn.data.problems import listed
-from casn.data.splits import TEST, TRAIN
+from casn.data.problems import Findings, counted, listed
+from casn.data.splits import MIN_DOMAIN_SIZE, TRAIN
 from casn.errors import InputError
+from casn.folds import Earlier, orders_of
 from casn.metrics import METRICS
 from tune.search.plan import make_plan
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
+from tune.spec.resolve import TEXT_MODEL, default_train_on, given_sides, resolve
 from tune.spec.yaml_file import parse_yaml
 
 MOST_HELD_OUT = 6
@@ -36,13 +37,12 @@ SMALL_SIDE = 48
 """Pretrained backbones gain little on images up to this size, and cost as much as on any."""
 SAMPLED = 50
 SHOWN_COLUMNS = 40
-KINDS = {
-    "number": "Features read as numbers",
-    "category": "Features read as categories",
-    "list": "Features read as lists of numbers",
-    "": "Features without a value",
-}
-"""Headings, by how a column's kind begins."""
+SIZES, SMALL_SHARE = (100, 50, 20), 0.02
+"""Domains under one of these sizes are left out if they hold no more than this of the examples."""
+UNEVEN = 4
+"""Accuracy hides a class if another is this many times its size: with two, at a fifth or less."""
+KINDS = {"number": "numbers", "category": "categories", "list": "lists of numbers"}
+"""By how a feature's kind begins."""
 DOMAINS_PER_STEP = 8
 DELTA = {"low": 0.3, "high": 30, "log": True}
 """The encoder sets the scale of c, so M falls at another δ on each data set. This spans the
@@ -58,11 +58,17 @@ def write_starter(
         check_new(output)
         if output.stem.startswith(".") or output.suffix.lower() not in (".yaml", ".yml"):
             raise InputError(f"--output {output} must name a YAML file, such as mine.yaml.")
-    spec = load_spec({"dataset": dataset, "data": _changed(options)})
-    options, reasons = suggest_options(spec.dataset, options)
-    given = _changed(options)
+    spec = load_spec({"dataset": dataset, "data": options.changes(DataOptions())})
+    data = _opened(spec.dataset, spec.data.options)
+    # Features are listed in the comments, and "no groups" or "no splits" goes without saying.
+    decided = replace(
+        data.options,
+        feature_columns=options.feature_columns,
+        group_column=data.options.group or options.group_column,
+        splits=options.splits or ("given" if data.split is not None else None),
+    )
+    given = decided.changes(DataOptions())
     spec = load_spec({"dataset": dataset, "data": given})
-    data = open_dataset(spec.dataset, options)
     output = output or Path(re.sub(r"[^\w-]+", "-", data.name).strip("-")[:100] or "sweep")
     output = output if output.suffix else output.with_suffix(".yaml")
 
@@ -70,8 +76,8 @@ def write_starter(
     if options.mnist:
         section["mnist"] = _as_seen_from(output, options.mnist, section["mnist"])
     small = _is_small(data)
-    metric, why_metric = (metric, "") if metric else suggest_metric(data)
-    balance, why_balance = suggest_balance(data, metric) or (None, "")
+    metric, why_metric = (metric, "") if metric else _metric(data)
+    balance, why_balance = _balance(data, metric) or (None, "")
     others = ", ".join(name for name in METRICS if name != metric)
     body = [
         *_model(data, small),
@@ -86,6 +92,7 @@ def write_starter(
         *([setting("  balance", balance, why_balance)] if balance else []),
     ]
     spec = load_spec(parse_yaml("\n".join(body), "The spec") | {"dataset": dataset, "data": given})
+    spec = resolve(spec, data)
     plan = make_plan(spec, resolve_rows(spec), data)
     write_new(
         output,
@@ -95,26 +102,57 @@ def write_starter(
             comment(f"{len(data.classes)} classes: {listed(data.classes, 12)}."),
             setting("dataset", _as_seen_from(output, dataset, spec.dataset)),
             *(["data:"] if section else []),
-            *(setting(f"  {key}", value, reasons.get(key, "")) for key, value in section.items()),
-            *map(comment, _columns(data)),
+            *(setting(f"  {key}", value) for key, value in section.items()),
+            *map(comment, read := [*_columns(data), *(f"Note: {one}." for one in data.notes)]),
             *body,
         ],
     )
-    told = {f"data.{key} to {_in_words(given[key])}": why for key, why in reasons.items()}
-    told |= {f"metric to {metric}": why_metric, f"space.balance to {balance}": why_balance}
+    told = {f"metric to {metric}": why_metric, f"space.balance to {balance}": why_balance}
     choices = [f"The spec sets {what} ({why})." for what, why in told.items() if why]
-    for line in (*_columns(data), *choices):
+    for line in (*read, *choices, *_order(data)):
         log.info("%s", line)
     return output, sum(plan.budgets[cell.row] for cell in plan.cells)
 
 
-def _in_words(value: object) -> str:
-    return listed(value, SHOWN_COLUMNS) if isinstance(value, tuple) else str(value)
+def _opened(source: str, options: DataOptions) -> Dataset:
+    """Without the domains that are too small to score well, unless the options say which."""
+    data = examine_dataset(source, options, findings := Findings())
+    sizes = np.bincount(data.domain) if data and not options.min_domain_size else np.zeros(0)
+    for least in (*SIZES, MIN_DOMAIN_SIZE):
+        small = sizes[sizes < least]
+        slight = small.sum() <= SMALL_SHARE * sizes.sum() and len(sizes) - len(small) >= 3
+        if len(small) and (slight or (least == MIN_DOMAIN_SIZE and len(sizes) - len(small) >= 2)):
+            return open_dataset(source, replace(options, min_domain_size=least))
+    findings.deliver()
+    assert data
+    return data
 
 
-def _changed(options: DataOptions) -> dict[str, Any]:
-    unset = vars(DataOptions())
-    return {key: value for key, value in vars(options).items() if value != unset[key]}
+def _metric(data: Dataset) -> tuple[str, str]:
+    """With its reason, unless it is accuracy."""
+    if data.subgroup is not None:
+        return "worst_group", "the data has subgroups"
+    # Unlike AUROC, balanced accuracy is defined even where a split has no example of that class.
+    return ("balanced_accuracy", rare) if (rare := _rare_class(data)) else ("accuracy", "")
+
+
+def _balance(data: Dataset, metric: str) -> tuple[str, str] | None:
+    """The sampling that serves the metric, and its reason."""
+    if metric == "worst_group" and data.subgroup is not None:
+        return "subgroups", "training draws each pair of class and subgroup equally often"
+    if METRICS[metric].gains_from_balance and _rare_class(data):
+        return "classes", "training draws each class equally often"
+    return None
+
+
+def _rare_class(data: Dataset) -> str | None:
+    """A phrase on the rarest, if accuracy hides it. Of given splits, only train rows count."""
+    labels = data.y if data.split is None else data.y[data.split == TRAIN]
+    present, sizes = np.unique(labels, return_counts=True)
+    if not len(sizes) or sizes.max() < UNEVEN * sizes.min():
+        return None
+    name = data.classes[present[sizes.argmin()]]
+    return f"the class {name} is rare, with {sizes.min():,} of {counted(len(labels), 'example')}"
 
 
 def _columns(data: Dataset) -> list[str]:
@@ -126,10 +164,18 @@ def _columns(data: Dataset) -> list[str]:
         if role != "feature":
             others[role.capitalize()].append(name)
             continue
-        features[next(text for word, text in KINDS.items() if kind.startswith(word))].append(name)
+        features[f"Features read as {KINDS[kind.split()[0].strip(',')]}"].append(name)
         gaps += [name] * ("gap" in kind)
     lines = others | features | {"Features with gaps": gaps}
     return [f"{part}: {listed(names, SHOWN_COLUMNS)}." for part, names in lines.items() if names]
+
+
+def _order(data: Dataset) -> list[str]:
+    """A line on training on the past alone, if the domains may follow one another in time."""
+    if default_train_on(data) == Earlier.name:
+        return ["The domains are times, so a model trains only on those before its test domain."]
+    numbered = len({re.sub(r"-?[\d.]+", "0", name) for name in data.domains}) == 1
+    return ["If the domains follow one another in time, add `train_on: earlier`."] * numbered
 
 
 def _as_seen_from(output: Path, given: str, resolved: str) -> str:
@@ -154,9 +200,8 @@ def _model(data: Dataset, small: bool) -> list[str]:
     if isinstance(data, FeatureTable):
         return [comment("A table of features needs no pretrained network, so there is no `model`.")]
     if isinstance(data, TextTable):
-        model = {"backbone": "hf:sentence-transformers/all-MiniLM-L6-v2", "frozen": True}
         note = "A pretrained network for English turns each text into features, once."
-        return [comment(note), setting("model", model)]
+        return [comment(note), setting("model", TEXT_MODEL)]
     if small:
         note = "The images are small, so a small network trains from scratch. convnet is larger."
         return [comment(note), setting("model", {"backbone": "convnet-tiny"})]
@@ -192,34 +237,29 @@ def _rows(data: Dataset, has_features: bool) -> list[str]:
 
 def _domains(data: Dataset) -> tuple[list[str], int]:
     """The lines that say which domains do what, and the fewest that train."""
-    names, sizes = np.array(data.domains, object), np.bincount(data.domain)
-    trains = scored = np.ones(len(names), bool)
-    validates = ~trains
-    if data.split is not None:
-        has = [np.isin(np.arange(len(names)), data.domain[data.split == i]) for i in range(3)]
-        trains, tested = has[TRAIN], has[TEST] & ~has[TRAIN]
-        if not trains.any():
-            raise InputError(
-                f"{data.name} has no train examples. Check `data.split_values`, or pool the splits."
-            )
-        scored = tested if tested.any() else trains  # The data may say which are held out.
-        validates = ~trains & ~scored
-    lines = [] if trains.all() else [setting("train_domains", names[trains].tolist())]
-    held_out, note = names[scored].tolist(), "Each in turn."
-    if scored.sum() > MOST_HELD_OUT:
-        largest = np.argsort(-sizes * scored, kind="stable")[:MOST_HELD_OUT]
-        held_out, note = (
-            sorted(names[largest]),
-            "The largest, each in turn. Or write all.",
+    if data.split is not None and TRAIN not in data.split:
+        raise InputError(
+            f"{data.name} has no train examples. Check `data.split_values`, or pool the splits."
         )
-    elif scored.all():
-        held_out, note = "all", "Each domain in turn. You can list some instead."
-    lines.append(setting("test_domains", held_out, note))
-    if validates.any():
-        lines.append(setting("val_domains", names[validates].tolist(), "Only for validation."))
-    rule = ValidationDomains.name if validates.any() else TrainingDomain.name
+    sides, earlier = given_sides(data), default_train_on(data) == Earlier.name
+    trains = sides.get("train_domains", data.domains)
+    scored = sides.get("test_domains", data.domains)
+    lines = [setting("train_domains", trains)] if sides else []
+    if len(scored) > MOST_HELD_OUT + earlier:
+        sizes = dict(zip(data.domains, np.bincount(data.domain), strict=True))
+        ranked = orders_of(scored)[0][::-1] if earlier else sorted(scored, key=lambda d: -sizes[d])
+        note = f"The {'latest' if earlier else 'largest'}, each in turn. Or write all."
+        lines.append(setting("test_domains", sorted(ranked[:MOST_HELD_OUT]), note))
+    elif sides:
+        lines.append(setting("test_domains", scored, "Each in turn."))
+    else:
+        lines.append(setting("test_domains", "all", "Each in turn. You can list some instead."))
+    lines += [*map(comment, _order(data)), *[setting("train_on", Earlier.name)] * earlier]
+    if validates := sides.get("val_domains"):
+        lines.append(setting("val_domains", validates, "Only for validation."))
+    rule = ValidationDomains.name if validates else TrainingDomain.name
     lines.append(setting("selection", rule, "Settings are chosen without the held-out domain."))
-    return lines, int(trains.sum() - (trains & scored).any())
+    return lines, len(trains) - (not set(trains).isdisjoint(scored))
 
 
 def _budget(small: bool, domains: int) -> list[str]:

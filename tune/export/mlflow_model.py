@@ -16,7 +16,7 @@ from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
 
 from casn._shadowing import ROOT
 from casn._version import __version__
-from casn.data.tables.columns import pattern_fields
+from casn.data.tables.images import pattern_fields
 from casn.files import new_output, write_atomically
 from casn.inference.checkpoint import Header, read_checkpoint
 
@@ -50,6 +50,7 @@ def save_model(
     backbone: str | None = None,
     files: Mapping[str, bytes] | None = None,
     link: bool = False,
+    allow_outliers: bool = False,
 ) -> None:
     """Write the folder `output`, which must be new or empty, whole or not at all.
 
@@ -59,7 +60,13 @@ def save_model(
     """
     header = read_checkpoint(checkpoint).header
     libraries = LIBRARIES + (BACKBONE_LIBRARIES if header.backbone else ())
-    config = {"algorithm": algorithm, "backbone": backbone, "device": "auto", "precision": "auto"}
+    config: dict[str, object] = {
+        "algorithm": algorithm,
+        "backbone": backbone,
+        "device": "auto",
+        "precision": "auto",
+    }
+    config |= {"allow_outliers": allow_outliers}
     code = {**(files or {}), f"{LOADER}.py": LOADER_SOURCE.encode(), "casn.zip": _package()}
     with new_output(output, folder=True) as folder, tempfile.TemporaryDirectory() as scratch:
         for name, content in code.items():
@@ -92,12 +99,11 @@ def _inputs(header: Header) -> Schema:
     """
     signature = header.signature
     if header.takes_texts:
-        names = [signature.text_column or "text"]
-    elif signature.image_path:  # Either the pattern's columns or the images themselves.
-        names = [*pattern_fields(signature.image_path), signature.image_column or "image"]
-        return Schema([ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(names)])
-    elif signature.takes_images:
-        names = [signature.image_column or "image"]
+        names = list(signature.texts)
+    elif signature.takes_images:  # Either the pattern's columns or the images themselves.
+        fields = pattern_fields(signature.image_path) if signature.image_path else ()
+        names = list(dict.fromkeys([*fields, signature.image_column or "image", "image"]))
+        return Schema([ColSpec(AnyType(), name, required=len(names) == 1) for name in names])
     elif not (names := list(signature.columns)):
         return Schema([TensorSpec(np.dtype(np.float32), (-1, *signature.shape))])
     return Schema([ColSpec(AnyType(), name) for name in names])
@@ -105,7 +111,8 @@ def _inputs(header: Header) -> Schema:
 
 def _outputs(header: Header) -> Schema:
     numbers = ["probability", *(f"p:{name}" for name in header.classes)]
-    return Schema([ColSpec("string", "label"), *(ColSpec("double", name) for name in numbers)])
+    kind = {"int": "long", "float": "double", "bool": "boolean", "str": "string"}[header.label_type]
+    return Schema([ColSpec(kind, "label"), *(ColSpec("double", name) for name in numbers)])
 
 
 @functools.cache

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from casn._version import __version__
@@ -25,7 +26,7 @@ from casn.inference.preprocessor import Preprocessor
 from casn.models.featurizer import Featurizer
 from casn.models.text import TextBackbone
 from casn.models.winograd import WinogradConv2d
-from tune.export.onnx_tables import ML_DOMAIN, ML_OPSET, Columns
+from tune.export.onnx_tables import PATTERNS_OPSET, Columns
 
 OPSET = 18
 TOLERANCE = 1e-4
@@ -34,6 +35,8 @@ LOG_TOLERANCE = 1e-2
 OUTPUTS = ["probabilities", "label"]
 INNER = "casn/"
 INSTEAD = "Export it with `--to mlflow` instead."
+NO_LABEL = {"str": "", "int": -(2**63), "bool": -(2**63), "float": np.nan}
+"""By the type of the labels. ONNX has no missing value, so booleans are 0 and 1."""
 TEXTS = [
     "Good.",
     "A much longer text: 12 cafés, naïve readers and 東京, isn't it?",
@@ -72,6 +75,8 @@ class _Answers(nn.Module):
         logits = self.model(x.permute(0, 3, 1, 2) if x.ndim == 4 else x)
         # A runtime's ReLU may turn a NaN into 0, so the input is looked at too.
         finite = (logits if x.ndim == 4 else torch.cat([logits, x], 1)).isfinite().all(1)
+        if (limits := self.model.preprocessor.limits) and not self.model.allow_outliers:
+            finite = finite & ~limits(x).any(1) if x.ndim == 2 else finite
         chances = torch.where(finite[:, None], logits.softmax(1), torch.nan)
         answer = self.model.calibrator.decide(logits)
         return chances, torch.where(finite, answer, len(self.model.classes))
@@ -92,6 +97,8 @@ def save_onnx(model: Model, output: Path) -> float:
     except Exception as error:  # Users' networks, and each library's, fail in their own ways.
         cause = first_line(error.__cause__ or error)
         raise InputError(f"This model cannot be written as ONNX ({cause}). {INSTEAD}") from error
+    # No answer must be so on both sides.
+    expected, found = np.nan_to_num(expected, nan=2), [np.nan_to_num(one, nan=2) for one in found]
     difference = max(float(np.abs(one - expected[: len(one)]).max()) for one in found)
     logs = [np.log(one.clip(1e-30) / expected[: len(one)].clip(1e-30)) for one in found]
     if not (difference <= TOLERANCE and all(np.abs(one).max() <= LOG_TOLERANCE for one in logs)):
@@ -106,7 +113,7 @@ def save_onnx(model: Model, output: Path) -> float:
 
 def _form(preprocessor: Preprocessor) -> _Form:
     if isinstance(preprocessor.frozen, TextBackbone):
-        return _text_form(preprocessor.frozen)
+        return _text_form(preprocessor.frozen, preprocessor.signature.texts)
     signature, rng = preprocessor.signature, np.random.default_rng(0)
     if signature.takes_images:
         channels, height, width = signature.shape
@@ -143,8 +150,8 @@ def _form(preprocessor: Preprocessor) -> _Form:
     fills = "fills gaps, codes categories and standardises"
     return _Form(
         preprocessing="Each input is a raw column; `columns` has its name in the table. Numbers "
-        "are float32, with NaN for a gap. Categories are strings without outer spaces, and each "
-        "in `missing` is a gap. The model "
+        "are float32, with NaN for a gap. They are in the column's `units`, and categories are "
+        "strings. Each string in `missing` is a gap. The model "
         + (f"{fills}." if signature.encoders else "standardises. A row with a gap gets no label."),
         probes=probes,
         feed=feed,
@@ -153,11 +160,12 @@ def _form(preprocessor: Preprocessor) -> _Form:
         metadata={
             "columns": json.dumps({name: column for column, name in columns.names.items()}),
             "missing": json.dumps(columns.gaps),
+            "units": json.dumps(signature.units),
         },
     )
 
 
-def _text_form(backbone: TextBackbone) -> _Form:
+def _text_form(backbone: TextBackbone, columns: tuple[str, ...]) -> _Form:
     from tokenizers import normalizers
 
     if not (backbone.pads and hasattr(backbone.tokenizer, "backend_tokenizer")):
@@ -179,8 +187,9 @@ def _text_form(backbone: TextBackbone) -> _Form:
     }
     return _Form(
         preprocessing="`input_ids` and `attention_mask` are int64 (n, length). Get them from "
-        "tokenizers.Tokenizer.from_str(metadata['tokenizer']).encode_batch(texts).",
-        probes=TEXTS,
+        "tokenizers.Tokenizer.from_str(metadata['tokenizer']).encode_batch(texts). Join the "
+        "cells of several columns with a line break.",
+        probes=pd.DataFrame(dict.fromkeys(columns[1:], "") | {columns[0]: TEXTS}),
         feed=feed,
         traced={name: values[:, :9].copy() for name, values in feed.items()},
         metadata={"tokenizer": tokenizer.to_str()},
@@ -202,7 +211,7 @@ def _graph(model: Model, form: _Form) -> onnx.ModelProto:
         input_names=list(form.traced),
         output_names=["probabilities", "answer"],
         dynamic_shapes=[free] * len(form.traced),
-        opset_version=OPSET,
+        opset_version=PATTERNS_OPSET if form.columns and form.columns.has_patterns else OPSET,
         dynamo=True,
         verbose=False,
     )
@@ -216,8 +225,9 @@ def _graph(model: Model, form: _Form) -> onnx.ModelProto:
     onnx.compose.add_prefix_graph(graph, INNER, rename_inputs=bool(form.columns), inplace=True)
     for part in (graph, *graph.node, *graph.input, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]  # They hold stack traces, with this machine's paths.
-    names = [*model.classes, ""]
-    classes = helper.make_tensor(f"{INNER}classes", TensorProto.STRING, [len(names)], names)
+    names = [*model.classes, NO_LABEL[model.header.label_type]]
+    kind = object if model.header.label_type == "str" else None
+    classes = numpy_helper.from_array(np.array(names, kind), f"{INNER}classes")
     graph.initializer.append(classes)
     graph.node.append(helper.make_node("Identity", [f"{INNER}probabilities"], ["probabilities"]))
     graph.node.append(helper.make_node("Gather", [classes.name, f"{INNER}answer"], ["label"]))
@@ -225,13 +235,12 @@ def _graph(model: Model, form: _Form) -> onnx.ModelProto:
     graph.output.add().CopyFrom(
         helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["n", len(names) - 1])
     )
-    graph.output.add().CopyFrom(helper.make_tensor_value_info("label", TensorProto.STRING, ["n"]))
+    graph.output.add().CopyFrom(helper.make_tensor_value_info("label", classes.data_type, ["n"]))
     if form.columns:
         nodes = [*form.columns.nodes, *graph.node]
         del graph.node[:], graph.input[:]
         graph.node.extend(nodes)
         graph.input.extend(form.columns.inputs)
-        whole.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
     whole.producer_name, whole.producer_version = "casn", __version__
     stated = {"classes": json.dumps(model.classes), "preprocessing": form.preprocessing}
     helper.set_model_props(whole, stated | form.metadata)

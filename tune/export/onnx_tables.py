@@ -1,7 +1,11 @@
 """A table's gap filling and categories as an ONNX graph, from raw columns to a network's input."""
 
+import functools
 import math
-from contextlib import suppress
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +13,14 @@ import onnx
 import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
 
-from casn.data.tables.columns import as_text
-from casn.data.tables.encoding import Encoder
-from casn.data.tables.features import GAPS
+from casn.data.labels import plain_spelling
+from casn.data.tables.encoding import GAPS, Encoder, loosely, stated_gaps
+from casn.data.tables.table import as_text
 from casn.inference.signature import Signature
 
-ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
+PATTERNS_OPSET = 20
+"""The first with regular expressions."""
+SPACE = r"[\s\pZ\v\x1c-\x1f\x85]*"
 UNKNOWN = "a category that the model has never seen"
 
 
@@ -23,7 +29,10 @@ class Columns:
 
     def __init__(self, signature: Signature, output: str, reserved: list[str]) -> None:
         self.signature, self.output = signature, output
-        self.gaps = sorted(GAPS | {as_text(gap) for gap in signature.missing})
+        words = {gap for name in signature.columns for gap in self._gaps(name)}
+        self.gaps = sorted(g for g in words if g in self._gaps("") or not self._sentinels([g]))
+        """Those that are no numbers, or are gaps in every column."""
+        self.has_patterns = any(one.categories is not None for one in signature.encoders)
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self.encoders = signature.encoders or [
@@ -46,14 +55,15 @@ class Columns:
         rng, start, cells = np.random.default_rng(0), 0, dict[str, Any]()
         for encoder in self.encoders:
             if encoder.categories is not None:
-                spellings = [*self._spellings(encoder), *self.signature.missing, "", UNKNOWN]
+                respelt = [f" {name.upper().replace(' ', '_')}" for name in encoder.categories]
+                spellings = [*encoder.categories, *respelt, *self._gaps(encoder.name)[:4], UNKNOWN]
                 values = np.resize(rng.permutation(np.array(spellings, object)), len(drawn))
             elif encoder.width > 1:
                 values = drawn[:, start : start + encoder.width]
             else:
                 values = drawn[:, start].copy()
                 if self.signature.encoders:
-                    gaps = [math.nan, *self._sentinels()]
+                    gaps = [math.nan, *self._sentinels(self._gaps(encoder.name))]
                     values[rng.choice(len(drawn), len(gaps))] = gaps
             cells[encoder.name], start = values, start + encoder.width + encoder.flag
         frame = pd.DataFrame({name: list(values) for name, values in cells.items()})
@@ -68,7 +78,7 @@ class Columns:
         if encoder.median is None:
             return [values]
         gap = self._add("IsNaN", values)
-        for sentinel in self._sentinels():
+        for sentinel in self._sentinels(self._gaps(encoder.name)):
             marked = self._add("Equal", values, self._constant(np.float32(sentinel)))
             gap = self._add("Or", gap, marked)
         filled = self._add("Where", gap, self._constant(np.float32(encoder.median)), values)
@@ -76,35 +86,28 @@ class Columns:
 
     def _categories(self, name: str, encoder: Encoder) -> list[str]:
         self.inputs.append(helper.make_tensor_value_info(name, TensorProto.STRING, ["n"]))
-        # The flag for gaps is the input after the categories'.
-        hot = self._spellings(encoder) | dict.fromkeys(self.gaps, encoder.width)
-        position = self._add(
-            "LabelEncoder",
-            name,
-            domain=ML_DOMAIN,
-            keys_strings=list(hot),
-            values_int64s=list(hot.values()),
-            default_int64=-1,
+        gaps = "|".join(map(_exactly, self._gaps(encoder.name)))
+        gap = self._add("RegexFullMatch", name, pattern=gaps)
+        there, plain = self._add("Not", gap), Counter(map(loosely, encoder.categories or ()))
+        hot = []
+        for category in encoder.categories or ():
+            spelt = _respellings if plain[loosely(category)] == 1 else _exactly
+            hot.append(
+                self._add("And", there, self._add("RegexFullMatch", name, pattern=spelt(category)))
+            )
+        axis = self._constant(np.array([1]))
+        floats = (
+            self._add("Cast", one, to=TensorProto.FLOAT) for one in hot + [gap] * encoder.flag
         )
-        position = self._add("Unsqueeze", position, self._constant(np.array([1])))
-        is_hot = self._add(
-            "Equal", position, self._constant(np.arange(encoder.width + encoder.flag))
-        )
-        return [self._add("Cast", is_hot, to=TensorProto.FLOAT)]
+        return [self._add("Unsqueeze", one, axis) for one in floats]
 
-    def _spellings(self, encoder: Encoder) -> dict[str, int]:
-        """The graph matches text exactly, so it is told how pandas and spreadsheets respell it."""
-        names = []
-        for name in encoder.categories or ():
-            names += [name, name.lower(), name.upper(), name.title(), name.capitalize()]
-            with suppress(ValueError):
-                names += [str(float(name)), as_text(float(name))]
-        found = zip(names, encoder.positions([as_text(name) for name in names]), strict=True)
-        return {name: at for name, at in found if at >= 0 and name not in self.gaps}
+    def _gaps(self, column: str) -> list[str]:
+        return [*map(as_text, stated_gaps(self.signature.missing, column)), *sorted(GAPS)]
 
-    def _sentinels(self) -> list[float]:
+    @staticmethod
+    def _sentinels(gaps: Sequence[str]) -> list[float]:
         """The numbers that stand for a gap, such as -999."""
-        numbers = pd.to_numeric(pd.Series(self.signature.missing, dtype=object), errors="coerce")
+        numbers = pd.to_numeric(pd.Series(gaps, dtype=object), errors="coerce")
         return numbers.dropna().astype(float).tolist()
 
     def _constant(self, value: Any) -> str:
@@ -114,3 +117,39 @@ class Columns:
         output = f"{self.output}/{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
+
+
+def _exactly(text: str) -> str:
+    return SPACE + _escaped(text) + r"(\.0)?" * text.removeprefix("-").isdecimal() + SPACE
+
+
+def _respellings(category: str) -> str:
+    """A pattern of all that `loosely` takes for this category."""
+    if number := re.fullmatch(r"(\d+)\.(\d*)", loosely(category)):
+        fraction = f"[.,]{number[2]}0*" if number[2] else "([.,]0*)?"
+        return rf"{SPACE}\+?0*{number[1]}{fraction}{SPACE}"
+    between, plain = f"({SPACE}_?)*", plain_spelling(category)
+    # A letter such as ß stands for two, so the category's own letters make a second pattern.
+    forms = dict.fromkeys([plain, re.sub(r"[\s_]|\.$", "", category) or plain])
+    words = (between.join(map(_letter, form)) for form in forms)
+    end = "([.,]0+)?" if re.fullmatch(r"-\d+", plain) else ""
+    return rf"{between}({'|'.join(words)}){end}{between}\.?{between}"
+
+
+def _letter(letter: str) -> str:
+    same = {letter, *_letters()[plain_spelling(letter)]}
+    same |= {unicodedata.normalize("NFD", one) for one in same}
+    return f"({'|'.join(map(_escaped, sorted(same)))})"
+
+
+@functools.cache
+def _letters() -> dict[str, list[str]]:
+    """By their plain spelling, such as A and its full-width form under a."""
+    letters = defaultdict(list)
+    for letter in map(chr, (*range(0xD800), *range(0xE000, 0x10000))):
+        letters[plain_spelling(letter)].append(letter)
+    return letters
+
+
+def _escaped(text: str) -> str:
+    return "".join(rf"\x{{{ord(letter):x}}}" for letter in text)

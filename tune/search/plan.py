@@ -9,11 +9,10 @@ from analysis.record.rules import RULES
 from analysis.record.schema import Plan, domain_label
 from casn.data.dataset import Dataset
 from casn.data.open import open_dataset
-from casn.data.options import DataOptions
 from casn.data.problems import counted, listed
 from casn.data.splits import MIN_DOMAIN_SIZE, Splits
 from casn.errors import InputError
-from casn.folds import SPLITTERS, Fold, Splitter
+from casn.folds import SPLITTERS, Earlier, Fold, Splitter
 from tune.search.samplers import grid_bound, grid_configs
 from tune.search.space import AlgorithmSpec
 from tune.spec.backbones import check_backbones
@@ -28,7 +27,7 @@ TRIED = 64
 def open_data(spec: Spec) -> Dataset:
     """The spec's data set, checked against its model."""
     check_backbones(spec)
-    data = open_dataset(spec.dataset, DataOptions.of(spec.data.model_dump()))
+    data = open_dataset(spec.dataset if spec._frame is None else spec._frame, spec.data.options)
     check_model_fits(spec, data)
     return data
 
@@ -55,7 +54,9 @@ def lay_out(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> Pla
     test_domains = sorted(tuple(sorted(group)) for group in spec.test_domains or ())
     if not (test_domains := test_domains or splitter.held_out(needed)):
         raise spec_error(
-            spec, "no domain is left to hold out. List fewer in val_domains or train_domains."
+            spec,
+            f"no domain is left to hold out with {needed} to train on{_earlier(spec)}. List fewer "
+            "in val_domains, more in train_domains, or rows that need fewer.",
         )
     grid = spec.search.method == "grid"
     per_cell = sum(grid_bound(row) if grid else _draws(spec, row) for row in rows.values())
@@ -153,12 +154,12 @@ def _check_no_shared_group(spec: Spec, data: Dataset, folds: list[Fold]) -> None
             group[np.array([name in side for name in names])[domain]]
             for side in (set(fold.test), set(fold.train))
         )
-        if shared := len(np.intersect1d(held, trained)):
+        if len(np.intersect1d(held, trained)):
             raise spec_error(
                 spec,
-                f"{domain_label(fold.test)} shares {counted(shared, 'value')} of "
-                f"{spec.data.group_column} with its training domains, and {spec.selection} would "
-                "select on their examples. Choose another selection, or keep each in one domain.",
+                f"examples of {domain_label(fold.test)} share {data.shared} with some of its "
+                f"training domains, and {spec.selection} would select on those. Choose another "
+                "selection, or keep such examples in one domain.",
             )
 
 
@@ -183,8 +184,12 @@ def _check_subpopulations(spec: Spec, data: Dataset) -> None:
         )
 
 
+def _earlier(spec: Spec) -> str:
+    return " under `train_on: earlier`" if spec.train_on == Earlier.name else ""
+
+
 def _check_enough(spec: Spec, rows: Mapping[str, AlgorithmSpec], cause: str, left: int) -> None:
-    problem = f"{cause} {left} to train on"
+    problem = f"{cause} {left} to train on{_earlier(spec)}"
     if not left:
         raise spec_error(spec, f"{problem}. Hold out fewer domains, or train on more.")
     if needy := [row.name for row in rows.values() if row.code.algorithm.min_domains > left]:

@@ -61,13 +61,20 @@ def load_spec(
         changed = {top: settings[top]}
         anchor_paths(changed, Path.cwd())
         settings |= changed
+    frame = source._frame if isinstance(source, Spec) else None
+    if hasattr(settings.get("dataset"), "to_parquet"):
+        from tune.spec.frames import take_frame
+
+        frame = take_frame(settings)
+    elif isinstance(source, Spec) and settings["dataset"] != source.dataset:
+        frame = None
     try:
         spec = Spec.model_validate(settings)
     except ValidationError as error:
         errors = [one for one in error.errors() if one["type"] != "default_factory_not_called"]
         problems = dict.fromkeys(f"{origin}: {_explain(one)}" for one in errors[:10])
         raise ProblemsError("\n".join(problems)) from None
-    spec._origin, spec._base = origin, base
+    spec._origin, spec._base, spec._frame = origin, base, frame
     _check_combination(spec)
     return spec
 
@@ -84,7 +91,7 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else copy.copy(value)
+    return value.tolist() if hasattr(type(value), "tolist") else copy.copy(value)
 
 
 def _override(settings: dict[str, Any], key: str, value: Any) -> str:
@@ -212,7 +219,7 @@ def anchor_paths(settings: dict[str, Any], base: Path) -> None:
     dataset, data, model, algorithms, tracking = map(
         settings.get, ("dataset", "data", "model", "algorithms", "tracking")
     )
-    if dataset and isinstance(dataset, str):
+    if isinstance(dataset, str) and dataset:
         settings["dataset"] = _built_in(dataset, base) or anchored(dataset)
     if isinstance(data, dict) and isinstance(data.get("mnist"), str):
         data["mnist"] = anchored(data["mnist"])

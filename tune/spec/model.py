@@ -66,13 +66,14 @@ def check_model(spec: Spec) -> None:
 
 def _check_text_model(spec: Spec) -> None:
     name = backbone_name(spec)
-    if not (name and name.startswith("hf:")):
+    if name and not name.startswith("hf:"):
         raise spec_error(
             spec,
             "data.text_column needs a text encoder from transformers, as in "
             f"`model: {{backbone: {EXAMPLE}, frozen: true}}`.",
         )
-    parse_name(name)
+    if name:
+        parse_name(name)
     if spec.model.frozen is False:
         raise spec_error(spec, "a text encoder cannot be fine-tuned. Set `model.frozen: true`.")
 

@@ -7,7 +7,7 @@ place of the value, for a default that depends on other things.
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,12 +16,14 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    create_model,
     model_validator,
 )
 
 from analysis.record.rows import backbone_label
 from analysis.record.rules import RULES, TrainingDomain, ValidationDomains
 from analysis.record.schema import Manifest
+from casn.data.options import KEYS, DataOptions
 from casn.errors import InputError
 from casn.folds import SPLITTERS
 from casn.metrics import METRICS
@@ -127,6 +129,14 @@ def _backbones(value: Any) -> Any:
     return value
 
 
+def _text_columns(value: Any) -> Any:
+    names = _listed(value)
+    if not (isinstance(names, list) and all(isinstance(name, str | int) for name in names)):
+        raise ValueError(f"must be a name or a list of names, not {value!r}")
+    names = _distinct(list(map(str, names)))
+    return names if names[1:] else names[0]
+
+
 def _black_and_white(values: list[float]) -> list[float]:
     if len(values) != 2 or values[0] >= values[1]:
         raise ValueError("must list the values of black and of white, as in [0, 4095]")
@@ -158,57 +168,42 @@ class Section(BaseModel):
         return type(None) in get_args(cls.model_fields[key].annotation)
 
 
-class DataSection(Section):
+class DataKeys(Section):
     """How to read the data. The keys that name columns are for tables, and match in any letter
     case. See docs/data.md."""
 
-    label_column: str | None = None
-    """The column that holds each row's class. Default: `label`"""
-    domain_column: str | None = None
-    """The column that holds each row's domain. Default: `domain`"""
-    image_column: str | None = None
-    """Train on images. This column holds their paths, relative to the table, or in Parquet their
-    bytes. Default: the only column without another role, if it holds images"""
-    image_path: str | None = None
-    """Train on images whose paths are made from columns by this pattern, as in
-    `images/{id}.png`."""
-    text_column: str | None = None
-    """Train on the text in this column alone. It needs a frozen text backbone."""
-    group_column: str | None = None
-    """Rows that share a value in this column, such as a patient's number, stay on one side of every
-    split. Every row needs a value."""
-    subgroup_column: str | None = None
-    """A column that divides each class into subgroups, for `metric: worst_group` and `balance:
-    subgroups`. The model does not see it."""
-    split_column: str | None = None
-    """A column that says whether a row is `train`, `val` or `test`, in any letter case. `training`,
-    `valid`, `validation`, `dev` and `testing` work too. It implies `splits: given`."""
-    split_values: dict[Literal["train", "val", "test"], Texts] | None = None
-    """What the split column's values mean, if they are codes, as in `{train: 0, val: 1, test:
-    2}`."""
-    ignore_columns: Texts = []
-    """Columns that the model must not learn from, such as an id."""
-    categorical_columns: Texts = []
-    """Columns whose numbers are codes and not amounts. Columns of words are categories anyway."""
-    missing: Texts = []
-    """More ways in which the table writes a missing value, such as `"?"` or `-999`."""
-    positive: Texts = []
-    """Make two classes: these labels become class 1, and all others class 0."""
-    splits: Annotated[Literal["random", "given"], AnyCase] = "random"
-    """`random` splits each domain afresh for each seed. `given` keeps the data's own train, val and
-    test parts."""
-    min_domain_size: Count | None = None
-    """Leave out the domains that have fewer examples than this."""
-    pixel_range: Annotated[list[Amount], AfterValidator(_black_and_white)] | None = None
-    """The values of black and of white in images of more than 8 bits, as in `[0, 4095]`. Default: 0
-    to 65,535 for 16 bits"""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark of a CSV table, `"."` or `","`. Set it if the numbers could be read both
-    ways. Default: found from the numbers"""
-    skip_damaged: bool = False
-    """Leave out and record the images that cannot be read. Otherwise they are an error."""
-    mnist: str | None = None
-    """The folder that holds MNIST's files. Default: where `casn data download mnist` puts them"""
+    @property
+    def options(self) -> DataOptions:
+        return DataOptions.of(self.model_dump(exclude_unset=True))
+
+
+def _data_key(name: str) -> Any:
+    """A field of `DataOptions`, in the forms in which a spec may give it."""
+    key = KEYS[name]
+    kind, default = {
+        "text_column": (Annotated[str | list[str], BeforeValidator(_text_columns)] | None, None),
+        "split_values": (dict[Literal["train", "val", "test"], Texts] | None, None),
+        "missing": (Texts, []),
+        "splits": (Annotated[key.type, AnyCase], None),
+        "copies": (Annotated[key.type, AnyCase], key.default),
+        "min_domain_size": (Count | None, None),
+        "pixel_range": (Annotated[list[Amount], AfterValidator(_black_and_white)] | None, None),
+    }.get(name, (Texts, []) if key.default == () else (key.type, key.default))
+    return kind, Field(default, description=key.metadata["meaning"])
+
+
+if TYPE_CHECKING:
+
+    class DataSection(DataKeys, DataOptions): ...  # type: ignore[misc]
+
+else:
+    DataSection = create_model(
+        "DataSection",
+        __base__=DataKeys,
+        __doc__=DataKeys.__doc__,
+        __module__=__name__,
+        **{name: _data_key(name) for name in KEYS},
+    )
 
 
 class ModelSection(Section):
@@ -217,7 +212,8 @@ class ModelSection(Section):
 
     backbone: Annotated[str | list[str] | None, BeforeValidator(_backbones)] = None
     """Its name, as in `hf:facebook/dinov2-small` or `timm:resnet50`, or your own `module:function`.
-    A list compares several. Default: none, but `convnet` for the MNIST data sets"""
+    A list compares several. Default: none, but `convnet` for the MNIST data sets, and for texts
+    `hf:sentence-transformers/all-MiniLM-L6-v2`"""
     frozen: bool | None = None
     """For a pretrained backbone. `true` computes its features once, caches them, and trains a small
     head on them. `false` fine-tunes it in every trial. Default: an image folder must set it"""
@@ -347,7 +343,8 @@ class Spec(Section):
     """The sweep's name. It names the folder `runs/NAME` and the sweep in MLflow. Default: the
     file's name, or `sweep` for a mapping"""
     dataset: Annotated[str, Field(min_length=1)]
-    """An image folder, a table or the name of a built-in data set. See docs/data.md."""
+    """A table, a folder of images or of tables, or the name of a built-in data set. In Python also
+    a DataFrame, which is saved in the sweep folder. See docs/data.md."""
     data: DataSection = DataSection()
     model: ModelSection = ModelSection()
     algorithms: Annotated[list[str | NamedRow], BeforeValidator(_algorithms)] = ["erm", "casn"]
@@ -370,7 +367,9 @@ class Spec(Section):
     """The domains that may train. One is enough. A domain never trains while it is held out.
     Default: `all`"""
     train_on: Annotated[str, _one_of(SPLITTERS), AnyCase] = "others"
-    """Which of the training domains train while one is held out. With `others`, all do."""
+    """Which of the training domains train while one is held out. With `others`, all do. With
+    `earlier`, only those before it do. Default: `earlier` if the domains are years or dates, and
+    else `others`"""
     val_domains: Names | None = None
     """Domains that only validate, and never train."""
     seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
@@ -400,6 +399,8 @@ class Spec(Section):
     _origin: str = PrivateAttr("spec")
     _base: Path | None = PrivateAttr(None)
     """The folder against which its paths were resolved, where its algorithms are looked for."""
+    _frame: Any = PrivateAttr(None)
+    """The DataFrame that was given as `dataset`, if one was."""
 
 
 def spec_error(spec: Spec, message: str) -> InputError:

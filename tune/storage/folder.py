@@ -16,6 +16,7 @@ from typing import Self
 
 from analysis.record.reader import (
     CHECKPOINTS,
+    FRAME,
     JOBS,
     MANIFEST,
     PREDICTIONS,
@@ -36,7 +37,7 @@ from tune.storage.snapshots import SIGNAL, SNAPSHOTS, remove_snapshots, snapshot
 
 RESERVE, RESERVE_BYTES = ".reserve", 2**21
 FULL = (errno.ENOSPC, errno.EDQUOT)
-BEFORE_MANIFEST = (LOCK, PULSE, RESERVE, JOBS, ".DS_Store")
+BEFORE_MANIFEST = (LOCK, PULSE, RESERVE, JOBS, FRAME, ".DS_Store")
 log = logging.getLogger("casn")
 
 

@@ -63,7 +63,6 @@ def _split_notes(spec: Spec, plan: Plan, data: Dataset) -> Iterator[str]:
         yield "the data's own train, val and test splits, the same for every seed"
     if data.group is None:
         return
-    yield f"no {spec.data.group_column} lies on both sides of a split"
     shown = plan.test_domains[:TRIED]
     dropped = {one: splits_of(spec, data, one, plan.seeds[0]).dropped for one in shown}
     cases = [
@@ -72,10 +71,7 @@ def _split_notes(spec: Spec, plan: Plan, data: Dataset) -> Iterator[str]:
         if n
     ]
     if cases:
-        yield (
-            f"examples dropped from training and validation for sharing a {spec.data.group_column} "
-            f"with examples that are held out: {listed(cases, 8)}"
-        )
+        yield f"examples dropped for sharing {data.shared} across a split: {listed(cases, 8)}"
 
 
 def _summary(data: Dataset, notes: list[str]) -> DataSummary:

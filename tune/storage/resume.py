@@ -20,6 +20,8 @@ from tune.spec.schema import Spec
 
 NOT_KEPT = ("name", "space", "resources.", "tracking.uri")
 """The folder keeps its name and each row its space. The others say where this run takes place."""
+INSPECTED = ("data.feature_columns", "data.group_column", "data.splits")
+"""Nearly every sweep has these from its data, so that they stay is no news."""
 
 log = logging.getLogger("casn")
 
@@ -38,7 +40,8 @@ def with_stored_values(spec: Spec, manifest: Manifest) -> Spec:
         for key, value in dotted(manifest.spec)
         if key in defaults and key not in given and not key.startswith(NOT_KEPT)
     }
-    if changed := [f"{key}={json.dumps(v)}" for key, v in kept.items() if v != defaults[key]]:
+    shown = (key for key in kept if key not in INSPECTED and kept[key] != defaults[key])
+    if changed := [f"{key}={json.dumps(kept[key])}" for key in shown]:
         log.info("What the spec leaves out stays as the sweep has it: %s.", listed(changed, 20))
     shows_backbone = any(row.shows_backbone for row in manifest.planned_rows)
     if shows_backbone and isinstance(given.get("model.backbone"), str):

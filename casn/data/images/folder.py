@@ -42,8 +42,7 @@ def read_folder(root: Path, options: DataOptions, findings: Findings) -> ImageFo
         base, entries = listed_images(lists, findings)
         _report_unlisted(root, found, base, entries, findings)
         return _screened(root, base, entries, options, findings)
-    findings.problems += placing.problems
-    findings.warnings += placing.warnings
+    findings.extend(placing)
     if not entries:
         raise InputError(
             f"{base} holds no images in class folders. {LAYOUT}; for a table, give its file."
@@ -62,30 +61,23 @@ def read_list(path: Path, options: DataOptions, findings: Findings) -> ImageFold
     base, entries = listed_images([path], alone)
     lists = find_lists([path.parent])
     if len({entry.domain for entry in entries}) < 2 and set(lists) - {path}:
-        findings.warn(
-            f"{path} lists one domain, so all the lists in its folder are read.",
-            [one.name for one in lists],
-        )
+        what = "the list has one domain, so all the lists in its folder are read"
+        findings.mend(path, what, [one.name for one in lists])
         base, entries = listed_images(lists, findings)
     else:
-        findings.problems += alone.problems
+        findings.extend(alone)
     return _screened(path, base, entries, options, findings)
 
 
 def _screened(
     where: Path, base: Path, entries: list[Entry], options: DataOptions, findings: Findings
 ) -> ImageFolder:
-    split, notes = None, list[str]()
-    has_splits = any(entry.splits for entry in entries)
+    split, has_splits = None, any(entry.splits for entry in entries)
     if has_splits and options.given_splits:
-        entries, notes = choose_splits(where, entries, findings)
+        entries = choose_splits(where, entries, findings)
         split = np.array([entry.splits[0] for entry in entries], np.int8)
     elif has_splits:
-        notes = ["the data's own splits pooled and split afresh (`data.splits` is not given)"]
-        findings.warn(
-            f"{where} has its own splits, which are pooled and split afresh. To keep them, set "
-            "`data.splits` to given."
-        )
+        findings.notes.append("the data's own splits pooled and split afresh (see `data.splits`)")
     domains, domain = _encode(base, (entry.domain for entry in entries))
     classes, y = _encode(base, (entry.label for entry in entries))
     name = where.name if where.name not in ("", "..") else where.resolve().name
@@ -99,13 +91,11 @@ def _screened(
         places=paths,
         paths=paths,
         split=split,
-        notes=tuple(notes),
+        text_labels=True,
+        options=options,
     )
-    examples.check_spelling(where, findings, refuse_classes=True, refuse_domains=False)
     files = [base.joinpath(*entry.path) for entry in entries]
-    return screen_images(
-        where, examples, files, options.skip_damaged, findings, options.pixel_range
-    )
+    return screen_images(where, examples, files, findings)
 
 
 def _folders(parent: Path) -> list[Path]:
@@ -117,7 +107,7 @@ def _report_unlisted(
 ) -> None:
     used, top = {base.parts + entry.path for entry in entries}, root.resolve().parts
     if others := ["/".join(path) for path in found if top + path not in used]:
-        findings.warn(f"{root} has {counted(len(others), 'image')} in no list, left out.", others)
+        findings.mend(root, f"{counted(len(others), 'image')} in no list left out", others)
 
 
 def _check_domains(
@@ -180,11 +170,8 @@ def find_images(root: Path, findings: Findings, max_depth: float = MAX_DEPTH) ->
             tree.dead_files,
         )
     if tree.unread:
-        findings.warn(
-            f"{root} has {counted(len(tree.unread), 'image')} of a kind that is left out. "
-            "Convert such files to .png or .jpg to use them.",
-            tree.unread,
-        )
+        what = f"{counted(len(tree.unread), 'image')} left out that must first be made PNG or JPEG"
+        findings.mend(root, what, tree.unread)
     return tree.images
 
 

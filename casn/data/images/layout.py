@@ -74,7 +74,7 @@ def place_images(base: Path, paths: list[Parts], findings: Findings) -> list[Ent
             shallow,
         )
     if entries and (loose := [path[0] for path in paths if len(path) == 1]):
-        findings.warn(f"{base} has {counted(len(loose), 'image')} in no domain, left out.", loose)
+        findings.mend(base, f"{counted(len(loose), 'image')} in no domain left out", loose)
     _check_subfolders(base, entries, findings)
     return sorted(entries, key=lambda one: (one.domain, one.label, one.subfolder, one.path[-1]))
 
@@ -142,10 +142,8 @@ def _check_subfolders(base: Path, entries: list[Entry], findings: Findings) -> N
         )
 
 
-def choose_splits(
-    where: Path, entries: Sequence[Entry], findings: Findings
-) -> tuple[list[Entry], list[str]]:
-    """The entries to use under given splits, each in just one, and notes on what that took."""
+def choose_splits(where: Path, entries: Sequence[Entry], findings: Findings) -> list[Entry]:
+    """The entries to use under given splits, each in just one."""
     by_domain = defaultdict(list)
     for entry in entries:
         by_domain[entry.domain].append(entry)
@@ -173,17 +171,8 @@ def choose_splits(
             f"{where} has {counted(len(torn), 'image')} in more than one split. List each once.",
             torn,
         )
-    notes = []
     if unlisted:
-        notes.append(f"{counted(len(unlisted), 'image')} in no split left out")
-        findings.warn(
-            f"{where} has {counted(len(unlisted), 'image')} in no split, left out.", unlisted
-        )
+        findings.mend(where, f"{counted(len(unlisted), 'image')} in no split left out", unlisted)
     if unsplit:
-        notes.append(f"no given splits for {listed(unsplit)}")
-        findings.warn(
-            f"{where} has {counted(len(unsplit), 'domain')} without splits. All the images of "
-            "such a domain count as train.",
-            unsplit,
-        )
-    return chosen, notes
+        findings.mend(where, f"no given splits for {listed(unsplit)}, where all images are train")
+    return chosen

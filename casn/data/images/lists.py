@@ -136,15 +136,10 @@ def with_listed_splits(
                     f"{classes[line.label]}"
                 )
     if absent:
-        faults.warn(
-            f"{base} lacks {counted(len(absent), 'image')} that its lists name, left out.", absent
-        )
+        faults.mend(base, f"{counted(len(absent), 'listed image')} absent, and left out", absent)
     if mislabelled:
-        findings.warn(
-            f"{base}: the lists' labels disagree with the class folders, which are used. To use "
-            "the lists' labels, give a list as the data set.",
-            mislabelled,
-        )
+        what = "the labels are those of the class folders, though the lists disagree with them"
+        findings.mend(base, what, mislabelled)
     return entries
 
 

@@ -48,20 +48,21 @@ class Verdict:
 
 
 def screen_images(
-    where: Path,
-    examples: Examples,
-    files: Sequence[Path],
-    skip_damaged: bool,
-    findings: Findings,
-    pixel_range: tuple[float, ...] = (),
+    where: Path, examples: Examples, files: Sequence[Path], findings: Findings
 ) -> ImageFolder:
     """The examples whose files decode."""
+    pixel_range, skip_damaged = examples.options.pixel_range, examples.options.skip_damaged
     verdicts = _judge_all(files, pixel_range)
     named = [(examples.places[row], verdict) for row, verdict in enumerate(verdicts)]
     losses = [(name, verdict.losses) for name, verdict in named if verdict.losses != WHOLE]
+    whites = [one.span[1] for _, one in losses if one.span]
+    dark = 2 * len(whites) > len(files) and max(whites) < 2**12 and examples.options.infer
     remedy = "Change `data.pixel_range` unless that is meant." if pixel_range else SET_RANGE
     for message, names in describe_losses(losses, pixel_range, remedy):
-        findings.warn(f"{where} has {message}", names)
+        (findings.refuse if dark and SET_RANGE in message else findings.warn)(
+            f"{where} has {message}", names
+        )
+        findings.notes.append(message.partition(". ")[0])
     if pixel_range and not any(one.span for _, one in losses):
         findings.warn(f"{where} has no image deeper than 8 bits, so `data.pixel_range` is unused.")
     damaged = [f"{name} ({verdict.damage})" for name, verdict in named if verdict.damage]

@@ -96,5 +96,7 @@ def uncomputed_formulas(path: Path, sheet: str) -> list[str]:
 
 def _as_csv(rows: list[tuple[object, ...]]) -> bytes:
     text, width = io.StringIO(), max(map(len, rows))
+    while all(cell is None for cell in rows[-1]):  # They only have a style.
+        rows.pop()
     csv.writer(text).writerows([*row, *[None] * (width - len(row))] for row in rows)
     return text.getvalue().encode()

@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import os
 import string
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,35 +9,33 @@ from pathlib import Path
 from typing import Any
 
 from casn.data.images.decode import SUFFIXES
-from casn.data.problems import Findings
-from casn.data.tables.columns import TableFile, as_text, plain_name, shown
+from casn.data.tables.table import Table, as_text, shown
 from casn.errors import InputError
 from casn.files import cache_root, write_atomically
 
 
-def image_files(table: TableFile, column: int) -> tuple[list[Path], list[str]]:
+def image_files(table: Table, column: str) -> tuple[list[Path], list[str]]:
     """Each row's file, and what messages call it."""
     files, names = [], []
-    for row, cell in enumerate(table.stream(column)):
+    for place, cell in zip(table.places, table.values(column), strict=False):  # type: ignore[call-overload]
         content, name = split_image_cell(cell)
         if content is None and name is None:
             raise InputError(
-                f"{table.path}, {table.place(row)}: the column {table.names[column]} holds "
-                "neither a path nor an image's bytes. Check `data.image_column`."
+                f"{table.path}, {place}: the column {column} holds neither a path nor an image's "
+                "bytes. Check `data.image_column`."
             )
         name = (name or "").strip()
         # An empty cell becomes an empty file, which is then reported with the damaged ones.
-        files.append(_locate(table.path, name) if content is None and name else _unpack(content))
-        names.append(f"{table.place(row)}: {name}" if name else table.place(row))
+        files.append(_locate(table, name) if content is None and name else _unpack(content))
+        names.append(f"{place}: {name}" if name else place)
     return files, names
 
 
-def pattern_files(table: TableFile, pattern: str) -> tuple[list[Path], list[str]]:
-    """As `image_files`, for paths that a pattern makes of columns which the table has."""
-    columns = {plain_name(name): column for column, name in enumerate(table.names)}
+def pattern_files(table: Table, pattern: str) -> tuple[list[Path], list[str]]:
+    """As `image_files`, for paths that a pattern makes of columns."""
     pieces = list(string.Formatter().parse(pattern))
     filled = [
-        _formatted(table, columns[plain_name(name)], spec or "")
+        _formatted(table, table.need(name, "The images' paths are made from it."), spec or "")
         for _, name, spec, _ in pieces
         if name
     ]
@@ -46,56 +43,53 @@ def pattern_files(table: TableFile, pattern: str) -> tuple[list[Path], list[str]
         "".join(piece[0] + cell for piece, cell in zip(pieces, (*cells, ""), strict=False))
         for cells in zip(*filled, strict=True)
     ]
-    places = [f"{table.place(row)}: {name}" for row, name in enumerate(names)]
-    return [_locate(table.path, name) for name in names], places
+    places = [f"{table.places[row]}: {name}" for row, name in enumerate(names)]
+    return [_locate(table, name) for name in names], places
 
 
-def file_names(table: Path, files: Sequence[Path]) -> tuple[str, ...]:
+def pattern_fields(pattern: str) -> tuple[str, ...]:
+    """The columns that an `image_path` names."""
+    try:
+        names = [name for _, name, _, _ in string.Formatter().parse(pattern) if name is not None]
+    except ValueError:
+        names = []
+    if not names or not all(names):
+        raise InputError(
+            f"`data.image_path` is {pattern}, but must name columns in braces, "
+            "as in images/{id}.png."
+        )
+    return tuple(dict.fromkeys(names))
+
+
+def file_names(table: Table, files: Sequence[Path]) -> tuple[str, ...]:
     """The paths as the table gives them. It gives none if it holds the images themselves."""
-    unpacked, root = _unpacked_folder(), table.parent
+    unpacked, root = _unpacked_folder(), _locate(table, "")
     if any(file.is_relative_to(unpacked) for file in files):
         return ()
     return tuple((f.relative_to(root) if f.is_relative_to(root) else f).as_posix() for f in files)
 
 
-def _formatted(table: TableFile, column: int, spec: str) -> list[str]:
+def _formatted(table: Table, column: str, spec: str) -> list[str]:
     """A spec such as 03 restores the zeros that a spreadsheet has dropped."""
     cells = []
-    for row, cell in enumerate(map(as_text, table.stream(column))):
+    for row, cell in enumerate(map(as_text, table.values(column))):
         try:
             cells.append(format(int(cell), spec) if spec else cell)
         except ValueError:
             raise InputError(
-                f"{table.path}, {table.place(row)}: the format :{spec} in `data.image_path` does "
+                f"{table.path}, {table.places[row]}: the format :{spec} in `data.image_path` does "
                 f"not fit {shown(cell)}. Use one for whole numbers, such as :03, or none."
             ) from None
     return cells
 
 
-def check_any_exists(
-    table: TableFile, column: int | None, files: list[Path], findings: Findings
-) -> None:
-    """If no file exists the folder is wrong, and not the files. `column` holds their names."""
-    if any(map(os.path.exists, files)):
-        return
-    pattern, hint = "images/{id}.png", "as in"
-    if column is not None and (found := _find_pattern(table, column)):
-        pattern, hint = found, "it seems to be"
-        findings.suggest("image_path", pattern, "the images are there")
-    raise InputError(
-        f"None of the images that {table.path} names exists. The first was looked for at "
-        f"{files[0].absolute()}. Give their paths from the table's folder in `data.image_path`: "
-        f"{hint} {pattern}"
-    )
-
-
-def _find_pattern(table: TableFile, column: int) -> str | None:
+def find_pattern(table: Table, column: str) -> str | None:
     """If the first row's image lies in just one place near the table."""
-    name, root = as_text(next(table.stream(column))).replace("\\", "/"), table.path.parent
+    name, root = as_text(next(table.values(column))).replace("\\", "/"), _locate(table, "")
     if not name or Path(name).is_absolute():
         return None
     patterns = {
-        f"{before}{{{table.names[column]}}}{after}"
+        f"{before}{{{column}}}{after}"
         for folders in ("", "*/", "*/*/")
         for found in root.glob(f"{folders}{glob.escape(name)}*")
         for before, _, after in [found.relative_to(root).as_posix().rpartition(name)]
@@ -106,6 +100,7 @@ def _find_pattern(table: TableFile, column: int) -> str | None:
 
 def split_image_cell(cell: Any) -> tuple[bytes | None, str | None]:
     """The bytes and the path, from either one or from Hugging Face's struct of both."""
+    cell = str(cell) if isinstance(cell, Path) else cell
     content, name = (
         (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, cell)
     )
@@ -114,9 +109,9 @@ def split_image_cell(cell: Any) -> tuple[bytes | None, str | None]:
     return content if isinstance(content, bytes) else None, name if isinstance(name, str) else None
 
 
-def _locate(table: Path, name: str) -> Path:
+def _locate(table: Table, name: str) -> Path:
     """A table from Windows has backslashes."""
-    return table.parent / name.replace("\\", "/")
+    return table.path.parent / name.replace("\\", "/")
 
 
 def _unpacked_folder() -> Path:

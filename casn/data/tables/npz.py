@@ -9,32 +9,50 @@ from pathlib import Path
 import numpy as np
 
 from casn.data.dataset import FeatureTable
-from casn.data.problems import Findings
+from casn.data.labels import NO_REGRESSION
+from casn.data.options import DataOptions
+from casn.data.problems import Findings, counted, listed
+from casn.data.tables.signs import follows, numbers_rows
 from casn.errors import InputError, first_line
 
 
-def read_npz(path: Path, findings: Findings, subgroup_array: str | None = None) -> FeatureTable:
-    x, y, domain = read_arrays(path, ("x", "y", "domain"))
-    x = as_features(path, x, findings)
-    classes, labels = _encode(_names(path, "y", y, len(x)))
-    domains, codes = _encode(_names(path, "domain", domain, len(x)).astype(str))
-    data = FeatureTable(
-        name=path.stem, domains=domains, classes=classes, x=x, y=labels, domain=codes
-    )
-    if subgroup_array in ("x", "y", "domain"):
+def read_npz(path: Path, options: DataOptions, findings: Findings) -> FeatureTable:
+    if (subgroup := options.subgroup_column) in ("x", "y", "domain"):
         raise InputError(
             f"{path}: `data.subgroup_column` must name an array beside x, y and domain."
         )
-    if subgroup_array:
-        (values,) = read_arrays(path, [subgroup_array])
-        names, subgroup = _encode(_names(path, subgroup_array, values, len(x)))
-        data = replace(data, subgroups=names, subgroup=subgroup)
-    # A program wrote these names, so they are less likely to be slips than a table's.
-    data.check_spelling(path, findings, refuse_classes=False, refuse_domains=False)
+    x, others = read_arrays(path, ["y", "domain", *filter(None, [subgroup])])
+    x = as_features(path, x)
+    if len(wrong := np.argwhere(~np.isfinite(x))):
+        findings.refuse(
+            f"{path} has {counted(len(wrong), 'value')} that no finite 32-bit number holds. Fill "
+            "each or drop its row.",
+            [f"x[{row}, {column}]" for row, column in wrong[:1000]],
+        )
+    (classes, y), (domains, domain) = _encode(others["y"]), _encode(others["domain"].astype(str))
+    data = FeatureTable(
+        name=path.stem,
+        domains=domains,
+        classes=classes,
+        x=x,
+        y=y,
+        domain=domain,
+        text_labels=others["y"].dtype.kind == "U",
+        options=options,
+    )
+    whole = np.flatnonzero(~(x[:100] % 1).any(0)) if options.infer and not len(wrong) else ()
+    for column in (c for c in whole if numbers_rows(x[:, c], data) and follows(x[:, c], y)):
+        findings.refuse(
+            f"{path}: x[:, {column}] numbers the rows, and gives their labels away. Remove it, or "
+            "set `data.infer` to false if it is a measurement."
+        )
+    if subgroup:
+        names, codes = _encode(others[subgroup])
+        data = replace(data, subgroups=names, subgroup=codes)
     return data
 
 
-def as_features(where: Path | str, x: np.ndarray, findings: Findings) -> np.ndarray:
+def as_features(where: Path | str, x: np.ndarray) -> np.ndarray:
     """float32 (examples, features)."""
     if x.ndim != 2 or 0 in x.shape or x.dtype.kind not in "fiub":
         raise InputError(
@@ -42,38 +60,32 @@ def as_features(where: Path | str, x: np.ndarray, findings: Findings) -> np.ndar
             f"but holds {x.dtype} in the shape {x.shape}."
         )
     with np.errstate(over="ignore"):
-        x = np.ascontiguousarray(x, dtype=np.float32)
-    if not np.isfinite(x).all():
-        wrong = ~np.isfinite(x)
-        row, column = np.unravel_index(wrong.argmax(), x.shape)
-        others = f", nor are {wrong.sum() - 1:,} more" if wrong.sum() > 1 else ""
-        findings.refuse(
-            f"{where}: x[{row}, {column}] is not a finite 32-bit number{others}. "
-            "Fill it or drop the row."
-        )
-    return x
+        return np.ascontiguousarray(x, dtype=np.float32)
 
 
-def read_arrays(path: Path, names: Sequence[str]) -> list[np.ndarray]:
+def read_arrays(
+    path: Path, needed: Sequence[str], optional: Sequence[str] = ()
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """x, and the other arrays, which have a name or a whole number for each of its rows."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .npz file. Save it again with numpy.savez.")
-    arrays = []
+    arrays = {}
     with np.load(path, allow_pickle=False) as archive:
-        for name in names:
+        for name in ("x", *needed, *filter(archive.__contains__, optional)):
             if name not in archive:
-                needed = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
                 raise InputError(
-                    f"{path} has no array {name}. It needs {needed}, "
+                    f"{path} has no array {name}. It needs {listed(['x', *needed])}, "
                     f"and has {', '.join(archive) or 'none'}."
                 )
             try:
-                arrays.append(archive[name])
+                arrays[name] = archive[name]
             except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
                 raise InputError(
                     f"{path}: {name} cannot be read ({first_line(error)}). Save it again as "
                     "numbers or with .astype(str); Python objects are never unpickled."
                 ) from error
-    return arrays
+    x = np.atleast_1d(arrays.pop("x"))
+    return x, {name: _names(path, name, values, len(x)) for name, values in arrays.items()}
 
 
 def _encode(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
@@ -82,7 +94,6 @@ def _encode(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
 
 
 def _names(path: Path, name: str, values: np.ndarray, count: int) -> np.ndarray:
-    """One name or whole number for each example."""
     if values.shape not in ((count,), (count, 1)):
         raise InputError(
             f"{path}: {name} must have one entry for each of x's {count} rows, "
@@ -96,6 +107,7 @@ def _names(path: Path, name: str, values: np.ndarray, count: int) -> np.ndarray:
         if len(wrong):
             raise InputError(
                 f"{path}: {name}[{wrong[0]}] is {values[wrong[0]]}. Use names or whole numbers."
+                + f" If it is an amount: {NO_REGRESSION}" * (name == "y")
             )
         return values.astype(np.int64)
     return values

@@ -1,13 +1,15 @@
-"""Numbers as people write them: with either decimal mark, and with marks between thousands."""
+"""Numbers as people write them: with either decimal mark, marks between thousands, and units."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casn.data.problems import Findings
-from casn.data.tables.columns import TableFile, shown
+from casn.data.tables.table import matching
 
 NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
 LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
@@ -18,32 +20,27 @@ SPACES = " '’\u00a0\u2009\u202f"
 """Between thousands, these cannot be mistaken for a decimal mark."""
 HEAD = 1000
 """The first rows, which usually tell what the rest would take long to."""
+AMOUNT = re.compile(
+    r"[+\-−]?(?P<before>[$€£¥]?) ?[+\-−]?[\d.,' ]*\d\s?"
+    r"(?P<after>[%‰$€£¥]|(°|[^\W\d_])[^\W\d_]{0,6}\.?(/[^\W\d_]{1,6})?\^?[23²³]?)?"
+)
+FEW = 10
+"""No more values than this may well be categories, however they look."""
 
 
-def decimal_mark(
-    table: TableFile, text: dict[int, pa.Array], stated: str | None, findings: Findings
-) -> tuple[str, str]:
-    """The mark, and words on where it comes from if that could explain an unreadable cell."""
-    if stated:
-        return stated, f" (with `data.decimal` as {stated!r})"
-    mark, source = table.usual_decimal, ""
-    heads = {column: cells[:HEAD] for column, cells in text.items()}
-    if proof := _find_mark(heads) or _find_mark(text):
-        mark, column, row = proof
-        if mark == ",":
-            source = f" (with a decimal comma, as in {cite(table, text[column], column, row)})"
-    doubtful = [
-        cite(table, cells, column, row)
-        for column, cells in text.items()
-        for row in _find_doubtful(cells, OTHER[mark] if mark else ".,")[:1].tolist()
-    ]
-    if doubtful:
-        findings.refuse(
-            f"{table.path} has numbers whose mark may be a decimal mark or separate thousands. "
-            """Set `data.decimal` to "." or ",", whichever is the decimal mark.""",
-            doubtful,
-        )
-    return mark or ".", source
+def find_unit(sample: Sequence[str]) -> str:
+    """What most of a column's distinct cells have beside their number, as in 12 mg or $5."""
+    found = filter(None, map(AMOUNT.fullmatch, sample))
+    units = [(one["before"] or one["after"] or "").lower() for one in found]
+    counts = Counter(unit.removesuffix("s") if len(unit) > 3 else unit for unit in units if unit)
+    size = counts.total()
+    plain = len(counts) == 1 and size == len(sample) > 3
+    return counts.most_common(1)[0][0] if plain or size > max(FEW, len(sample) / 2) else ""
+
+
+def without_unit(cells: pa.Array, unit: str) -> pa.Array:
+    unit = rf"\Q{unit}\E" + "s?" * (len(unit) > 2)
+    return pc.replace_substring_regex(cells, rf"(?i)^([+\-−]?){unit}\pZ?|\pZ?{unit}$", r"\1")
 
 
 def typed_numbers(cells: pa.Array) -> np.ndarray:
@@ -64,11 +61,7 @@ def typed_numbers(cells: pa.Array) -> np.ndarray:
     return np.full((len(cells), 1), np.nan)
 
 
-def cite(table: TableFile, cells: pa.Array, column: int, row: int) -> str:
-    return f"{table.place(row)}, column {table.names[column]}: {shown(cells[row].as_py())}"
-
-
-def _find_mark(columns: dict[int, pa.Array]) -> tuple[str, int, int] | None:
+def find_mark(columns: dict[str, pa.Array]) -> tuple[str, str, int] | None:
     """The decimal mark with the column and row of the first cell that proves it."""
     for column, cells in columns.items():
         proofs = {}
@@ -83,7 +76,7 @@ def _find_mark(columns: dict[int, pa.Array]) -> tuple[str, int, int] | None:
     return None
 
 
-def _find_doubtful(cells: pa.Array, marks: str) -> np.ndarray:
+def find_doubtful(cells: pa.Array, marks: str) -> np.ndarray:
     """The rows in which one of `marks` may be a decimal mark or separate thousands."""
     rows = np.flatnonzero(sum(_count(cells, mark) for mark in marks))
     return rows[matching(cells.take(rows), TWO_WAYS)] if len(rows) else rows
@@ -102,9 +95,11 @@ def parse_numbers(cells: pa.Array, mark: str) -> np.ndarray:
 
 
 def _parse_spellings(cells: pa.Array, mark: str) -> np.ndarray:
-    plain = pc.replace_substring_regex(cells, f"[{OTHER[mark]}{SPACES}]", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
-    numbers = _as_floats(pc.if_else(matching(cells, _pattern(mark)), plain, None)).copy()
+    fits, numbers = matching(cells, _pattern(mark)), np.full(len(cells), np.nan)
+    plain = pc.replace_substring_regex(cells.filter(fits), f"[{OTHER[mark]}{SPACES}]", "")
+    numbers[fits] = _as_floats(
+        pc.replace_substring(pc.replace_substring(plain, mark, "."), "−", "-")
+    )
     numbers[matching(cells, "(?i)^true$")] = 1
     numbers[matching(cells, "(?i)^false$")] = 0
     return numbers
@@ -119,11 +114,6 @@ def _count(cells: pa.Array, mark: str) -> np.ndarray:
     if mark.encode() not in bytes(cells.buffers()[-1] or b""):  # Far quicker than cell by cell.
         return np.zeros(len(cells), np.int32)
     return pc.count_substring(cells, mark).fill_null(0).to_numpy()
-
-
-def matching(cells: pa.Array, pattern: str) -> np.ndarray:
-    found = pc.match_substring_regex(cells, pattern).fill_null(False)
-    return found.to_numpy(zero_copy_only=False)
 
 
 def _as_floats(cells: pa.Array) -> np.ndarray:

@@ -1,95 +1,71 @@
 """Parquet files, as pandas and Hugging Face's `datasets` write them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casn.data.images.decode import SUFFIXES
-from casn.data.tables.columns import is_unnamed
+from casn.data.tables.table import Table, frame_of, numbered
 from casn.errors import InputError, first_line
 
+WRITERS = b"pandas", b"huggingface"
 
-class ParquetTable:
-    header = "its schema"
-    usual_decimal: str | None = None
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._opened() as file:
-            self._schema = file.schema_arrow
-            if not file.metadata.num_rows:
-                raise InputError(f"{path} has no rows.")
-        self._fields = list(self._schema)
-        self.names = [field.name.strip() for field in self._fields]
-        self._index = self._metadata(b"pandas", "index_columns") or []
-        self._features = self._metadata(b"huggingface", "info", "features") or {}
+def read_parquet(path: Path) -> Table:
+    with _opened(path) as file:
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+        images = [field.name for field in schema if _is_image(field.type)]
+        read = file.read([name for name in schema.names if name not in images] if images else None)
+        about = {key: json.loads((schema.metadata or {}).get(key, "{}")) for key in WRITERS}
+    names, columns = read.column_names + images, read.columns + [pa.nulls(rows)] * len(images)
+    features = _look_up(about[b"huggingface"], "info", "features")
+    meanings = {name: _look_up(features, name, "names") for name in names}
+    meanings = {
+        name: list(map(str, one)) for name, one in meanings.items() if isinstance(one, list)
+    }
+    index = _look_up(about[b"pandas"], "index_columns") or []
+    kinds = _look_up(about[b"pandas"], "columns") or []
+    return Table.of(
+        frame_of(names, columns),
+        path,
+        partial(numbered, "row", range(1, rows + 1)),
+        row_names=[name for name in names if name in index or name.startswith("__index_level_")],
+        codes=[*meanings, *(c["name"] for c in kinds if c["pandas_type"] == "categorical")],
+        meanings=meanings,
+        streams={name: partial(_stream, path, name) for name in images},
+    )
 
-    def read(self, columns: Sequence[int]) -> list[pa.Array]:
-        names = [self._fields[column].name for column in columns]
-        with self._opened() as file:
-            table = file.read(names)
-            found = dict(zip(table.column_names, table.columns, strict=True))
-            return [_plain(found[name].combine_chunks()) for name in names]
 
-    def stream(self, column: int) -> Iterator[Any]:
-        with self._opened() as file:
-            for batch in file.iter_batches(64, columns=[self._fields[column].name]):
-                yield from _plain(batch.column(0)).to_pylist()
+def _is_image(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" for field in kind)
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
-    def place(self, row: int) -> str:
-        return f"row {row + 1}"
 
-    def is_filler(self, column: int) -> bool:
-        name = self._fields[column].name
-        index = name in self._index or name.startswith("__index_level_")
-        return index or (is_unnamed(name) and pa.types.is_integer(self._fields[column].type))
+def _stream(path: Path, name: str) -> Iterator[Any]:
+    with _opened(path) as file:
+        for batch in file.iter_batches(64, columns=[name]):
+            yield from batch.column(0).to_pylist()
 
-    def holds_images(self, column: int) -> bool:
-        kind = self._fields[column].type
-        if pa.types.is_struct(kind):
-            return any(field.name == "bytes" for field in kind)
-        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-            return PurePath(next(self.stream(column)) or "").suffix.lower() in SUFFIXES
-        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
-    def class_names(self, column: int) -> list[str] | None:
-        """What the column's numbers stand for, if it is a ClassLabel of Hugging Face's."""
-        names = _look_up(self._features, self._fields[column].name, "names")
-        return list(map(str, names)) if isinstance(names, list) else None
-
-    def _metadata(self, writer: bytes, *keys: str) -> Any:
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    # Unbuffered, a whole row group of images would be read into memory at once.
+    with path.open("rb") as source:
         try:
-            return _look_up(json.loads((self._schema.metadata or {}).get(writer, "{}")), *keys)
-        except ValueError as error:
+            yield pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise InputError(
-                f"{self.path}: its {writer.decode()} metadata is damaged. Save the file again."
+                f"{path} is not a whole Parquet file ({first_line(error)}). Copy or save it again."
             ) from error
-
-    @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
-        # Unbuffered, a whole row group of images would be read into memory at once.
-        with self.path.open("rb") as source:
-            try:
-                yield pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-            except (pa.ArrowException, OSError, UnicodeError) as error:
-                raise InputError(
-                    f"{self.path} is not a whole Parquet file ({first_line(error)}). "
-                    "Copy or save it again."
-                ) from error
 
 
 def _look_up(tree: Any, *keys: str) -> Any:
     for key in keys:
         tree = tree.get(key) if isinstance(tree, dict) else None
     return tree
-
-
-def _plain(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array

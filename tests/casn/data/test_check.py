@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 
 def test_counts_by_domain_and_class(cli, image_root):
@@ -27,11 +28,10 @@ def test_all_problems_are_reported_in_one_pass(cli, image_root):
     (image_root / "photo/dog").rename(image_root / "photo/Dog")
     (image_root / "sketch").symlink_to("gone")
     result = cli("data", "check", image_root)
-    assert (result.status, result.out.splitlines()[-1]) == (2, "Not usable: 4 problems.")
+    assert (result.status, result.out.splitlines()[-1]) == (2, "Not usable: 3 problems.")
     for part in [
         "sketch (a broken link to gone)",
         "\n  art/1.png\n",
-        "'Dog' (in photo) and 'dog' (in art)",
         "(--skip-damaged).\n  art/cat/0.png (unknown format)",
         "the domain art has 4 examples",
     ]:
@@ -55,24 +55,25 @@ def test_only_duplicates_across_domains_are_reported(cli, image_root):
     ]
 
 
-def test_identical_rows_are_named_by_line_under_the_flags(cli, tmp_path):
-    cells = ["0", *(f"{i},250" for i in range(1, 9)), "-0"]
-    rows = [f"x{i};{cell};{'ab'[i % 2]};{'uv'[i // 5]}" for i, cell in enumerate(cells)]
-    (tmp_path / "t.csv").write_text("\n".join(["id;f;kind;site", *rows]))
+def test_copies_are_named_by_line_under_the_flags(cli, tmp_path):
+    cells = ["0;0,5", *(f"{i},250;{i * i}" for i in range(1, 9)), "-0;0,5"]
+    rows = [f"x{i};{cell};{'ab'[i % 3 > 0]};{'uv'[i // 5]}" for i, cell in enumerate(cells)]
+    (tmp_path / "t.csv").write_text("\n".join(["id;f;g;kind;site", *rows]))
     result = cli("data", "check", tmp_path / "t.csv")
     assert (result.status, result.out) == (2, "")
     assert "`data.label_column` (--label-column)" in result.err
     assert "`data.domain_column` (--domain-column)" in result.err
-    flags = ["--label-column", "kind", "--domain-column", "site", "--ignore-columns", "id"]
-    result = cli("data", "check", tmp_path / "t.csv", *flags, "--decimal", ",")
-    assert (result.status, result.out.splitlines()[-1]) == (0, "Usable, with 1 warning.")
-    assert result.err.endswith("\n  line 2 (u), line 11 (v)\n")
+    flags = ["--label-column", "kind", "--domain-column", "site", "--json"]
+    (copies,) = json.loads(cli("data", "check", tmp_path / "t.csv", *flags).out)["duplicates"]
+    assert [one["example"] for one in copies] == ["line 2", "line 11"]
 
 
-def test_identical_rows_of_arrays_are_named_by_index(cli, tmp_path):
-    x = np.array([[1, 2, 3, 4, 5, 6, 7, 3, 9, 9]]).T
-    np.savez(tmp_path / "t.npz", x=x, y=[0, 1] * 5, domain=["u"] * 5 + ["v"] * 5)
-    assert cli("data", "check", tmp_path / "t.npz").err.endswith("\n  x[2] (u), x[7] (v)\n")
+@pytest.mark.parametrize(
+    "flags", ["--label-column a --label-column b", "--copies both", "--split-values 0"]
+)
+def test_a_flag_that_cannot_be_followed_is_refused(cli, image_root, flags):
+    result = cli("data", "check", image_root, *flags.split())
+    assert (result.status, flags.split()[0] in result.err) == (2, True)
 
 
 def test_json_is_printed_even_if_nothing_can_be_read(cli, tmp_path):
@@ -116,33 +117,22 @@ def test_identical_files_in_two_classes_are_conflicting_labels(cli, image_root):
     (image_root / "art/dog/lost.png").touch()
     result = cli("data", "check", image_root, "--skip-damaged")
     assert "1 image with conflicting labels" in result.err
-    assert "\n  art/cat/0.png (cat), art/dog/copy.png (dog)\n" in result.err
+    assert "\n  art/cat/0.png, art/dog/copy.png\n" in result.err
     assert "It was left out" in result.err
 
 
 def test_a_tables_columns_are_listed_and_many_domains_run_downwards(cli, tmp_path):
     rows = [f"{i},{i * i if i else ''},{'FM'[i % 2]},{i % 2},d{i // 6}" for i in range(54)]
     (tmp_path / "t.csv").write_text("\n".join(["id,dose,sex,label,domain", *rows]))
-    result = cli("data", "check", tmp_path / "t.csv", "--ignore-columns", "id")
+    result = cli("data", "check", tmp_path / "t.csv")
     assert "\ndomain   0   1  total\nd0       3   3      6\n" in result.out
-    assert result.out.endswith(
-        "column  role     kind\n"
-        "id      ignored\n"
-        "dose    feature  number, 1 gap\n"
-        "sex     feature  category (2)\n"
-        "label   label\n"
-        "domain  domain\n\n"
-        "Usable.\n"
-    )
+    columns = [
+        ("id", "ignored", "row numbers"),
+        ("dose", "feature", "number, 1 gap"),
+        ("sex", "feature", "category (2)"),
+        ("label", "label", ""),
+        ("domain", "domain", ""),
+    ]
+    assert " ".join(sum(columns, ())).split() == result.out.split("kind")[1].split()[:17]
     report = json.loads(cli("data", "check", tmp_path / "t.csv", "--json").out)
-    assert report["columns"][0] == {"name": "id", "role": "feature", "kind": "number"}
-
-
-def test_only_equal_texts_are_duplicates(cli, tmp_path):
-    rows = [f"one more text {i % 11},{i % 2},{'uv'[i // 6]}" for i in range(12)]
-    (path := tmp_path / "t.csv").write_text("\n".join(["text,label,domain", *rows]))
-    result = cli("data", "check", path, "--text-column", "text")
-    assert result.out.startswith("t: 12 texts, 2 domains")
-    assert result.err.endswith("one domain.\n  line 2 (u), line 13 (v)\n")
-    path.write_text(path.read_text().replace("text 0,1", "text 11,1"))
-    assert "duplicates" not in cli("data", "check", path).err
+    assert [tuple(one.values()) for one in report["columns"]] == columns

@@ -16,7 +16,7 @@ def test_a_missing_dataset_lists_the_built_in_names(tmp_path):
         ("pacs.zip", "Unpack it"),
         ("t.txt", "a line `path label`"),
         ("t.ods", "as CSV"),
-        ("t.json", "path,label,domain"),
+        ("t.json", "JSON Lines"),
         ("t.yaml", "casn sweep SPEC --dry-run"),
         ("t.pkl", "Nothing is unpickled"),
     ],

@@ -34,7 +34,7 @@ def read(tmp_path):
 def test_positive_labels_become_class_one(read, labels, positive, classes, y):
     data = read(labels, positive=positive)
     assert (data.classes, data.y[:3].tolist()) == (classes, y)
-    assert " against " in data.notes[0]
+    assert " against " in data.notes[-1]
 
 
 def test_small_domains_are_left_out_with_all_that_their_rows_have(read):
@@ -42,7 +42,7 @@ def test_small_domains_are_left_out_with_all_that_their_rows_have(read):
     assert (data.domains, data.domain.tolist()) == (("b", "c"), [0] * 6 + [1] * 7)
     assert (data.x[:, 0].tolist(), data.y.tolist()) == ((kept**2).tolist(), (kept % 3).tolist())
     assert (data.group.tolist(), data.places[6]) == ((kept // 2).tolist(), "line 10")
-    assert data.notes == ("left out for having under 6 examples: 1 domain (a) with 2 examples",)
+    assert "(a) with 2 examples" in data.notes[-1]
 
 
 def test_a_small_domain_is_only_a_warning_and_a_limit_that_all_meet_changes_nothing(read, caplog):
@@ -67,7 +67,7 @@ def test_a_setting_that_does_not_fit_is_refused(read, options, message):
 def test_a_class_of_small_domains_alone_goes_with_them(read, caplog):
     data = read([*"xzxzxz", "y", "y", *"xzxzxzx"], min_domain_size=6)
     assert (data.classes, data.y.tolist()) == (("x", "z"), [0, 1] * 6 + [0])
-    assert data.notes[0].endswith("and with them all of y")
+    assert data.notes[-1].endswith("and with them all of y")
     assert "no examples of y" not in caplog.text
     with pytest.raises(InputError, match="at least two classes, but has only x"):
         read([*"xxxxxx", "y", "y", *"xxxxxxx"], min_domain_size=6)

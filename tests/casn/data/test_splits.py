@@ -104,9 +104,7 @@ def test_given_splits_are_used_as_they_are():
 
 def test_a_domain_that_is_one_group_is_named():
     domain = np.repeat([0, 1, 2], 10)
-    with pytest.raises(
-        InputError, match="the domain a has no example to train on, once each group"
-    ):
+    with pytest.raises(InputError, match=r"the domain a has no example to train on.*group_column"):
         make_splits(domain, "abc", "ab", "c", 0, group=np.maximum(np.arange(30), 9))
 
 

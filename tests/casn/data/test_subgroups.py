@@ -76,7 +76,7 @@ def test_it_is_part_of_the_fingerprint_only_when_it_is_set(birds):
 def test_gaps_are_one_subgroup_and_so_are_spellings(birds, caplog):
     data = read(birds(Place=["", "NA", "?", "land", " LAND", *PLACES[5:]]), missing=("?",))
     assert places(data)[:5] == ["(missing)"] * 3 + ["land"] * 2
-    assert "3 rows without a subgroup in the column Place" in caplog.text
+    assert "3 rows without a Place" in caplog.text
     assert "(missing) has 1 example of wren in a" in caplog.text
     assert "in b" not in caplog.text
 

@@ -48,7 +48,7 @@ def test_a_loaded_model_saves_as_the_same_file(swept, models, ward, reviews):
 def test_it_holds_the_scaler_once_and_no_frozen_backbone(swept):
     stored = read_checkpoint(swept["frozen"].best.checkpoint)
     parts = {name.split(".")[1 + name.startswith("members")] for name in stored.tensors}
-    assert parts == {"scaler", "encoder", "classifier", "intervener"}
+    assert parts == {"scaler", "limits", "encoder", "classifier", "intervener"}
     assert stored.header.backbone.items() >= {"pixels": "declared", "pooling": "own"}.items()
 
 

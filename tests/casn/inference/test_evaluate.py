@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from sklearn import metrics
 
 import casn
 from casn.inference.evaluation import evaluate
-from casn.inference.truth import Scoring, Truth
+from casn.inference.truth import Truth
 
 
 def judged(logits, y, domains=None, unseen=(), **scoring):
@@ -17,8 +18,20 @@ def judged(logits, y, domains=None, unseen=(), **scoring):
     return evaluate(
         np.array(logits, np.float32),
         pd.RangeIndex(len(y), name="row"),
-        Truth(y=np.array(y), unseen=list(unseen), negative=[], domains=domains, subgroups=None),
-        Scoring(classes=tuple("xyz"[: len(logits[0])]), train_domains=("a",), **scoring),
+        Truth(
+            rows=np.arange(len(y)),
+            y=np.array(y),
+            unseen=list(unseen),
+            negative=[],
+            domains=domains,
+            subgroups=None,
+        ),
+        SimpleNamespace(
+            label_type="str",
+            classes=tuple("xyz"[: len(logits[0])]),
+            train_domains=("a",),
+            **scoring,
+        ),
     )
 
 
@@ -91,11 +104,11 @@ def test_a_domain_that_chose_the_model_is_not_new(small, run_here, table_file, t
     assert result.not_trained_on["accuracy"] == result.domains.loc["c", "accuracy"]
 
 
-def test_data_without_any_positive_label_is_pointed_out(ward):
-    model, start = casn.load_model(ward.checkpoint), "No example has a positive label"
-    renamed = ward.table.assign(outcome=np.where(ward.table["outcome"] == "well", "no", "yes"))
-    assert start in " ".join(model.evaluate(renamed).notes)
-    assert start not in " ".join(model.evaluate(ward.table).notes)
+def test_labels_that_could_hide_the_positive_ones_are_refused(ward):
+    model, well = casn.load_model(ward.checkpoint), ward.table["outcome"] == "well"
+    with pytest.raises(casn.InputError, match="sick"):
+        model.evaluate(ward.table.assign(outcome=np.where(well, "well", "sick")))
+    assert model.evaluate(ward.table[well]).classes["examples"].tolist() == [well.sum(), 0]
 
 
 def test_a_dataframe_is_scored_as_its_file(ward, reviews):
@@ -141,7 +154,7 @@ def test_a_damaged_image_is_wrong_and_fails_the_command(cli, swept, workshop, tm
 
 def test_arrays_are_scored_with_their_labels(models, blobs, table_file):
     arrays, result = blobs(), models["array"].evaluate(table_file)
-    right = models["array"].predict(arrays["x"])["label"].astype(int) == arrays["y"]
+    right = models["array"].predict(arrays["x"])["label"] == arrays["y"]
     assert result.domains["accuracy"].to_dict() == right.groupby(arrays["domain"]).mean().to_dict()
     assert sorted(result.errors.index - 1) == right.index[~right].tolist()
 
@@ -149,10 +162,10 @@ def test_arrays_are_scored_with_their_labels(models, blobs, table_file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.drop(columns="outcome"), "lacks the column outcome"),
-        (lambda t: t.assign(outcome=["?", *t["outcome"][1:]]), "1 row whose outcome looks missing"),
+        (lambda t: t.drop(columns="outcome"), "no column outcome"),
+        (lambda t: t.assign(outcome=["?", *t["outcome"][1:]]), "index 0: '.'"),
         (lambda t: t.assign(outcome=[None, *t["outcome"][1:]]), "1 row with no label"),
-        (lambda t: t[["age", "pulse", "pain", "smoker", "ward"]].to_numpy(), "lacks the"),
+        (lambda t: t[["age", "pulse", "pain", "smoker", "ward"]].to_numpy(), "no column outcome"),
     ],
 )
 def test_data_without_labels_is_refused(ward, change, message):

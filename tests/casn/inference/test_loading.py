@@ -43,7 +43,7 @@ def test_in_a_new_process_each_winner_has_exactly_the_tables_accuracy(swept):
     assert loaded == []
     for kind, one in swept.items():
         data = open_data(one.spec)
-        right = np.array(answers[kind]) == np.array(data.classes)[data.y]
+        right = np.array(answers[kind], str) == np.array(data.classes)[data.y]
         rows = data.splits("ab", "c", seed=0)
         table = casn.load_results(one.folder).table()
         row = "casn-irm" if one.best.algorithm == "casn" else "erm"

@@ -52,7 +52,7 @@ def test_they_are_saved_loaded_and_averaged(several):
     path, x, expected = several
     model = casn.load_model(path)
     np.testing.assert_allclose(model.probabilities(x), expected, atol=1e-6)
-    assert list(model.predict(x).label.astype(int)) == list(expected.argmax(1))
+    assert list(model.predict(x).label) == list(expected.argmax(1))
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_they_are_exported(several, cli, tmp_path):
     served = mlflow.pyfunc.load_model(str(tmp_path / "mlflow")).predict(x)
     for found in (chances, served.filter(like="p:")):
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert list(labels) == list(served.label) == list(map(str, expected.argmax(1)))
+    assert list(labels) == list(served.label) == list(expected.argmax(1))
 
 
 def test_a_later_member_gets_the_first_one_s_categories_and_medians(config, tmp_path):

@@ -55,7 +55,7 @@ def agree(cli):
         result = cli("predict", checkpoint, inputs, "--probabilities", "--precision", "fp32")
         expected = pd.read_csv(io.StringIO(result.out), dtype={"label": str})
         np.testing.assert_allclose(found[0], expected.filter(like="p:"), atol=1e-5)
-        assert found[1].tolist() == expected["label"].str.removeprefix("'").tolist()
+        assert found[1].astype(str).tolist() == expected["label"].str.removeprefix("'").tolist()
 
     return check
 

@@ -114,10 +114,10 @@ def test_a_sweep_learns_from_texts_and_its_model_takes_them_in_any_form(swept, c
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ("a good film " * 500, "is not the path of a table. Give .* a list of strings"),
-        ([], "has no texts"),
+        ("a good film " * 500, "a list of texts"),
+        ([], "has no examples"),
         (["good", 3.5], "row 1 holds a float"),
-        (pd.DataFrame({"words": ["good"]}), "lacks the column review"),
+        (pd.DataFrame({"words": ["good"]}), "no column review"),
     ],
     ids=["one string", "nothing", "a number", "another column"],
 )
@@ -153,7 +153,6 @@ def test_cut_texts_are_counted_in_a_warning_and_a_note(swept, caplog):
     ("change", "message"),
     [
         ({"model.frozen": False}, "cannot be fine-tuned. Set `model.frozen: true`"),
-        ({"model.backbone": "none"}, "needs a text encoder"),
         ({"model.backbone": "timm:resnet18"}, "needs a text encoder"),
         ({"model.image_size": 96}, "is for a backbone that takes images"),
     ],

@@ -183,6 +183,23 @@ def test_splits_without_train_rows_are_refused(cli):
     assert (result.status, "train" in result.err) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("domains", "train_on", "pointed"),
+    [
+        ("2018 2019 2020", "earlier", False),
+        ("b1 b2 b10", "others", True),
+        ("x y z", "others", False),
+    ],
+)
+def test_domains_in_time_train_on_the_past_and_numbered_ones_are_told_of_it(
+    cli, domains, train_on, pointed
+):
+    result = cli("init", write_visits(3, domain=np.repeat(domains.split(), 80)))
+    assert casn.load_spec("visits.yaml").train_on == train_on
+    assert ("train_on: earlier" in result.err) == pointed
+    assert cli("sweep", "visits.yaml", "--dry-run").status == 0
+
+
 def test_a_group_that_repeats_the_domain_is_ignored(cli):
     assert cli("init", write_visits(12, subject=np.arange(240) // 20 + 100)).status == 0
     data = casn.load_spec("visits.yaml").data
@@ -191,7 +208,8 @@ def test_a_group_that_repeats_the_domain_is_ignored(cli):
 
 def test_a_group_with_gaps_is_not_dropped_in_silence(cli):
     result = cli("init", write_visits(4, patient=[None, *(f"p{i // 4}" for i in range(239))]))
-    assert re.search("patient.*gaps.*group_column", result.err)
+    assert re.search("1 row .* patient", result.err)
+    assert casn.load_spec("visits.yaml").data.group_column == "patient"
 
 
 ROWS = np.arange(240)

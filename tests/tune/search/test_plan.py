@@ -135,7 +135,7 @@ def test_leave_one_domain_out_selects_on_no_group_of_the_held_out_domain(small, 
     group[20] = 0  # In a and b, which both train.
     assert plan_of(spec, group=group).test_domains == [("c",)]
     group[40] = 0
-    with pytest.raises(InputError, match=r"\bc\b.* 1 .*selection"):
+    with pytest.raises(InputError, match=r"\bc\b.*selection"):
         plan_of(spec, group=group)
 
 

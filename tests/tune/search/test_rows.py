@@ -103,7 +103,7 @@ def test_its_winner_loads_and_trains_again(small, run_here, cli, tmp_path, monke
     assert re.search("wide-delta is casn-base.* delta", cli("report", "run").out)
     best = casn.best_config("run", algorithm="wide-delta")
     assert best.hparams["delta"] == 3
-    assert casn.load_model(best.checkpoint).classes == ("0", "1", "2")
+    assert casn.load_model(best.checkpoint).classes == (0, 1, 2)
 
     cli("best", "run", "--algorithm", "wide-delta", "--spec", "best.yaml")
     cli("train", "best.yaml", "--checkpoint", "again.safetensors")

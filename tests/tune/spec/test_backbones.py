@@ -96,12 +96,13 @@ def test_text_encoders_are_compared_too(small, run_here, tmp_path, monkeypatch):
 
     def run(backbone, folder):
         model = {"backbone": backbone, "frozen": True}
-        spec = small(dataset="texts.csv", data__text_column="text", model=model, algorithms="erm")
+        data = {"text_column": "text", "copies": "apart"}
+        spec = small(dataset="texts.csv", data=data, model=model, algorithms="erm")
         return run_here(spec, folder)
 
     joint = curves(run(["hf:./short", "hf:./long"], "joint"))
     assert joint.items() >= curves(run("hf:./long", "alone"), "@long").items()
-    (note,) = read_record("joint").manifest.data.notes
+    *_, note = read_record("joint").manifest.data.notes
     assert re.search(r"18 of 30 .* 4 tokens \(short\)", note)
     assert casn.load_model(casn.best_config("joint", algorithm="erm@long").checkpoint).classes
 

@@ -52,7 +52,9 @@ def role(key, before, after):
     }
 
 
-SPLIT = with_data(TABLE, split_column="part", ignore_columns=ignoring_all_but("part"))
+SPLIT = with_data(
+    TABLE, split_column="part", group_column="none", ignore_columns=ignoring_all_but("part")
+)
 CHANGES = {
     "name": "other",
     "dataset": "other.csv",
@@ -68,6 +70,9 @@ CHANGES = {
         with_data(TABLE, **TABLE["data"], categorical_columns=["first"]),
         ["second"],
     ),
+    "data.feature_columns": (TABLE | {"dataset": "numbered.csv"}, ["u"]),
+    "data.infer": (TABLE | {"dataset": "numbered.csv"}, False),
+    "data.copies": (TABLE | {"dataset": "twice.csv"}, "apart"),
     "data.missing": ["2"],
     "data.positive": ["1"],
     "data.min_domain_size": 30,
@@ -135,6 +140,10 @@ def inputs(tmp_path_factory):
     })  # fmt: skip
     table.to_csv(root / "table.csv", index=False)
     table.assign(u=table.v).to_csv(root / "other.csv", index=False)
+    table.assign(u=np.arange(size)).to_csv(root / "numbered.csv", index=False)
+    pd.concat([table, table.assign(person=table.person + size)]).to_csv(
+        root / "twice.csv", index=False
+    )
     points = table[["label", "domain"]].assign(u=rng.integers(1000, 9999, size) / 1000)
     points.to_csv(root / "points.csv", index=False, sep=";", float_format="%.3f")
 

@@ -176,6 +176,14 @@ def test_floats_are_refused_with_their_values_until_they_have_a_range(image_root
         open_dataset(str(image_root))
 
 
+def test_a_data_set_of_images_that_would_be_black_needs_a_range(image_root):
+    for number, file in enumerate(image_root.glob("*/*/*")):
+        Image.fromarray(GREY // 2 + number).save(file)
+    with pytest.raises(InputError, match=r"data\.pixel_range"):
+        open_dataset(str(image_root))
+    assert len(open_dataset(str(image_root), DataOptions(pixel_range=TWELVE_BITS)).y) == 12
+
+
 def test_a_range_without_deep_images_is_named(image_root, caplog):
     open_dataset(str(image_root), DataOptions(pixel_range=(0, 100)))
     assert "`data.pixel_range` is unused" in caplog.text

@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from PIL import Image
 
 from casn.data.images import folder
 from casn.data.open import open_dataset
@@ -39,11 +40,21 @@ def test_images_are_ordered_by_domain_then_class_then_file_name(write_images, tm
 
 
 def test_a_domain_that_lacks_a_class_shifts_no_other(write_images, image_root, caplog):
-    write_images(image_root, ["photo/ant/0.png"])
+    (image_root / "photo/ant").mkdir()
+    Image.new("L", (4, 4)).save(image_root / "photo/ant/0.png")
     data = open_dataset(str(image_root))
     assert data.classes == ("ant", "cat", "dog")
     assert data.y.tolist() == [1, 1, 1, 2, 2, 2, 0, 1, 1, 1, 2, 2, 2]
     assert caplog.messages == [f"{image_root}: the domain art has no examples of ant."]
+
+
+@pytest.mark.parametrize("spelling", ["Dog", "dog ", "d_og"])
+def test_spellings_of_a_class_are_one_class(image_root, spelling):
+    (image_root / "photo/dog").rename(image_root / "photo" / spelling)
+    (image_root / "photo" / spelling / "0.png").unlink()
+    data = open_dataset(str(image_root))
+    assert data.counts() == {"art": {"cat": 3, "dog": 3}, "photo": {"cat": 3, "dog": 2}}
+    assert repr(spelling) in data.notes[0]
 
 
 def test_clutter_is_ignored(image_root):
@@ -88,9 +99,6 @@ def test_composed_and_decomposed_accents_are_one_name(write_images, tmp_path):
         (["a/train/cat/0.png", "a/test/cat/0.png"], "test, train seem to be one domain's splits"),
         (["full/cat/0.png", "train/cat/0.png"], "full, train seem to be one domain's splits"),
         (["a/" * 9 + "0.png"], "0.png lies too deep"),
-        (["art/Cat/0.png", "photo/cat/0.png"], "'Cat' (in art) and 'cat' (in photo)"),
-        (["a/hot dog/0.png", "b/hot_dog/0.png"], "'hot dog' (in a) and 'hot_dog' (in b)"),
-        (["a/cat /0.png", "b/cat/0.png", "c/cat/0.png"], "'cat' (in b, c) and 'cat ' (in a)"),
         (["art/cat/0.png", "art/dog/0.png"], "needs at least two domains, but has only art"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -144,7 +152,7 @@ def test_a_domain_folder_without_readable_images_is_reported(write_images, image
     data = open_dataset(str(image_root))
     assert data.domains == ("art", "photo")
     assert "cartoon is no domain" in caplog.text
-    assert "6 images of a kind that is left out" in caplog.text
+    assert "6 images left out" in caplog.text
 
 
 def test_the_released_fingerprint_is_kept(tmp_path):

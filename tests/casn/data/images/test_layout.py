@@ -25,29 +25,27 @@ def test_classes_of_only_subfolders_are_read_and_the_reading_is_stated(
 
 
 @pytest.mark.parametrize("layout", ["{d}/{s}/{c}", "{s}/{d}/{c}", "{d}/{c}/{s}", "x/{s}/{d}/{c}/y"])
-def test_split_folders_are_kept_if_given_and_else_pooled_with_a_note(
+def test_split_folders_are_kept_unless_random_ones_are_asked_for(
     write_images, tmp_path, caplog, layout
 ):
     splits = {"Train": 0, "crossval": 1, "test": 2}
     paths = [f"{layout.format(d=d, c=c, s=s)}/{splits[s]}.png" for d, c in CLASSES for s in splits]
     root = str(write_images(tmp_path, paths))
-    given = open_dataset(root, GIVEN)
+    given = open_dataset(root)
     assert (list(given.places), given.split.tolist()) == (paths, [0, 1, 2] * 4)
     assert (given.domains, given.classes) == (("a", "b"), ("cat", "dog"))
     assert (given.notes, caplog.messages) == ((), [])
-    pooled = open_dataset(root)
+    pooled = open_dataset(root, DataOptions(splits="random"))
     assert (pooled.split, pooled.files) == (None, given.files)
     assert "data.splits" in pooled.notes[0]
-    assert "set `data.splits` to given" in caplog.text
 
 
-def test_full_is_train_only_without_the_folders_that_it_repeats(write_images, tmp_path, caplog):
+def test_full_is_train_only_without_the_folders_that_it_repeats(write_images, tmp_path):
     paths = ["a/train/x/0.png", "a/crossval/y/1.png", "a/full/x/0.png", "a/full/y/1.png"]
     paths += ["b/full/x/0.png", "b/test/y/1.png", "c/x/0.png"]
     data = open_dataset(str(write_images(tmp_path, paths)), GIVEN)
     assert data.split.tolist() == [0, 1, 0, 2, 0]
-    assert data.notes == ("no given splits for c",)
-    assert "count as train.\n  c" in caplog.text
+    assert "splits for c" in data.notes[0]
 
 
 def test_given_splits_need_some(image_root):

@@ -107,7 +107,7 @@ def test_paths_of_another_machine_are_named(clef):
 
 def test_images_that_no_list_names_are_counted(clef, write_images, caplog):
     assert len(open_dataset(str(write_images(clef, ["c/6.png"]))).y) == 18
-    assert "1 image in no list, left out.\n  c/6.png" in caplog.text
+    assert "1 image in no list left out.\n  c/6.png" in caplog.text
 
 
 def test_lists_give_labels_and_splits_at_once(clef):
@@ -115,10 +115,10 @@ def test_lists_give_labels_and_splits_at_once(clef):
     for name, numbers in {"train": (0, 1, 2, 3), "val": (4,), "test": (5,)}.items():
         write_lists(clef, {f"{name}.txt": [f"{d}/{n}.png {n % 2}" for d in "cip" for n in numbers]})
     assert open_dataset(str(clef), GIVEN).split.tolist() == [0, 0, 1, 0, 0, 2] * 3
-    assert "data.splits" in open_dataset(str(clef)).notes[0]
+    assert open_dataset(str(clef), DataOptions(splits="random")).split is None
 
 
-def test_lists_beside_class_folders_change_nothing_unless_given(image_root, caplog):
+def test_lists_beside_class_folders_give_the_splits_if_they_are_sound(image_root, caplog):
     before = open_dataset(str(image_root)).fingerprint()
     for domain, test in (("art", [2]), ("photo", [0])):
         lists = {"train": pet_lines(domain, [1]), "test": pet_lines(domain, test)}
@@ -126,8 +126,8 @@ def test_lists_beside_class_folders_change_nothing_unless_given(image_root, capl
     write_lists(image_root, {"art_val.txt": pet_lines("art", [0, 9])})
     data = open_dataset(str(image_root), GIVEN)
     assert data.split.tolist() == [1, 0, 2] * 2 + [2, 0] * 2
-    assert data.notes == ("2 images in no split left out",)
-    assert "lacks 2 images that its lists name" in caplog.text
+    assert [note.split()[0] for note in data.notes] == ["2", "2"]  # Absent, and in no list.
+    assert "art_val.txt, line 2" in caplog.text
     write_lists(image_root, {"photo_val.txt": ["gone/0.png 1"]})
     pooled = open_dataset(str(image_root))
     assert (pooled.fingerprint(), "data.splits" in pooled.notes[0]) == (before, True)

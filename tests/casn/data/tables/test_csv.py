@@ -80,6 +80,10 @@ FORMS = {
     "index saved twice": each_line(lambda i, line: (f"{i},{i}," if i else ",Unnamed: 0,") + line),
     "commas after the rows alone": each_line(lambda i, line: line + "," * (i % 3)),
     "commas after the header alone": CLEAN.replace("domain", "domain,,"),
+    "row names as R writes them": each_line(lambda i, line: f'"r{i}",' * bool(i) + line),
+    "spellings of a label": CLEAN.replace("5,dog", "5,Dog.").replace("6,cat", "6,ｃａｔ"),
+    "spellings of a domain": CLEAN.replace("art", "Art", 1),
+    "units": each_line(lambda i, line: line.replace(",", " cm,", bool(i))),
     "wrapped header": CLEAN.replace("width", '"width\n(cm)"'),
 }
 
@@ -157,21 +161,17 @@ def test_a_mark_that_may_separate_thousands_is_refused(read, cells, delimiter):
         read(one_feature(cells, delimiter))
 
 
-@pytest.mark.parametrize(
-    "cell", ["None", "?", "high", "inf", "1e39", "#DIV/0!", "5%", "1_0", "0x10"]
-)
+@pytest.mark.parametrize("cell", ["None", "high", "inf", "1e39", "#DIV/0!", "5%", "1_0", "0x10"])
 def test_a_cell_that_is_no_number_is_named_with_its_line(read, cell):
     text = "Title\n\n" + CLEAN.replace("2.25,40", f"\n2.25,{cell}")
     with pytest.raises(InputError) as raised:
         read(text)
-    assert "has 1 cell with something else where a number belongs" in str(raised.value)
-    assert ("within ±3.4e38" in str(raised.value)) == (cell in ("inf", "1e39"))
     assert str(raised.value).endswith(f"line 8, column height: {cell!r}")
 
 
 FAULTS = [
     ("", {}, "is empty"),
-    ("a,label,domain\n", {}, "has no whole row below line 1"),
+    ("a,label,domain\n", {}, "has no rows"),
     (b"PK\x03\x04\0\0", {}, "has NUL bytes, so it is no text"),
     (b"\xef\xbb\xbf" + CLEAN.encode("cp1252"), {}, "is no text in a known encoding"),
     (CLEAN.replace("4.5", '"4"5'), {}, "line 7 is not valid CSV (',' expected"),
@@ -182,25 +182,21 @@ FAULTS = [
     (CLEAN, {"label_column": "domain"}, "must name different columns"),
     (CLEAN, {"decimal": "comma"}, """`data.decimal` must be "." or ","""),
     (CLEAN, {"decimal": ","}, "line 2, column width: '0.5'"),
-    (CLEAN.replace("height", "width"), {}, "line 1: the column width is a duplicate (columns 1, 2"),
-    ("x\n" + CLEAN.replace("height", "Label"), {}, "line 2: the column label is a duplicate"),
-    (CLEAN.replace("height", ""), {}, "column 2 has values but no name"),
-    (CLEAN.replace("width", ""), {}, "column 1 has values but no name"),
+    (CLEAN.replace("height", "width"), {}, "column width is a duplicate"),
+    ("x\n" + CLEAN.replace("height", "Label"), {}, "column label is a duplicate"),
+    (CLEAN.replace("height", ""), {}, "Unnamed: 1 has values but no name"),
+    (CLEAN.replace("width", ""), {}, "Unnamed: 0 has values but no name"),
     (CLEAN.replace("4.5", "4,5"), {}, "Numbers with commas need quotes.\n  line 7 has 5 cells"),
     (CLEAN.replace("4.5,", ""), {}, "line 7 has 3 cells"),
     (CLEAN.replace("4.5", '"4.5'), {}, "line 7 is not valid CSV"),
     (CLEAN.replace("4.5", '"4,5"'), {}, "line 7, column width: '4,5'"),
     (GERMAN.replace("4,5", "4.5", 1), {}, "as in line 2, column width: '0,5'"),
-    (CLEAN.replace("5,dog", "5,"), {}, "1 row with no label: the column label is empty there"),
-    (CLEAN.replace("5,dog", "5,"), {}, "Fill in the label, or delete the row.\n  line 6"),
-    (CLEAN, {"ignore_columns": ("a,b",)}, "repeat the option for each column"),
-    (CLEAN.replace("5,dog", "5,Dog"), {}, "'Dog' (in café) and 'dog' (in art, café)"),
-    (CLEAN.replace("dog", "1.0", 1).replace("dog", "1"), {}, "and '1.0' (in café)"),
-    (CLEAN.replace("5,dog", "5,dog."), {}, "and 'dog.' (in café)"),
-    (CLEAN.replace("5,dog", "5,ｄｏｇ"), {}, "and 'ｄｏｇ' (in café)"),
+    (CLEAN.replace("5,dog", "5,"), {}, "line 6: nothing"),
+    (CLEAN, {"ignore_columns": ("a,b",)}, "repeat the option"),
+    ("1,2,cat,art\n" + CLEAN, {}, "remove them.\n  line 1"),
+    (each_line(lambda i, line: f"r{i}," * bool(i) + line), {}, "name for the first column"),
+    (CLEAN.replace("2,cat", '2,"cat').replace("5,dog", '5,dog"'), {}, "line 3: a quote swallows"),
     (CLEAN.replace("5,dog", '5,"hot\ndog"'), {}, "line 6: 'hot\\ndog'"),
-    (CLEAN.replace("art", "Art", 1), {}, "'Art' and 'art'"),
-    (CLEAN + CLEAN, {}, "line 12, column width: 'width'"),
 ]
 
 
@@ -210,14 +206,23 @@ def test_a_bad_table_is_refused_with_the_cause(read, content, options, message):
         read(content, **options)
 
 
-def test_a_column_that_numbers_the_rows_draws_a_warning(read, caplog):
-    assert read(each_line(lambda i, line: f"{i or 'no'},{line}")).x.shape == (10, 3)
-    assert "no seems to number the rows" in caplog.text
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("domain\n", "domain\ncm,(inch),,\n"),
+        CLEAN.replace("domain\n", "domain\nfloat,int,string,string\n"),
+        "size,size,answer,source\n" + CLEAN,
+    ],
+)
+def test_further_rows_of_the_header_are_left_out_and_noted(read, content):
+    data = read(content)
+    assert (data.fingerprint(), len(data.notes)) == (read(CLEAN).fingerprint(), 1)
 
 
-def test_an_example_above_the_header_is_not_lost_silently(read, caplog):
-    assert len(read("1,2,cat,art\n" + CLEAN).y) == 10
-    assert "full rows above its header in line 2, left out" in caplog.text
+def test_a_text_of_several_lines_is_no_stray_quote(read):
+    rows = [f'{i % 2},{"ab"[i // 6]},"Text {i}\nwell, yes, it is"' for i in range(12)]
+    data = read("\n".join(["label,domain,text", *rows]))
+    assert data.texts == tuple(f"Text {i}\nwell, yes, it is" for i in range(12))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -268,12 +273,10 @@ def test_image_paths_are_relative_to_the_table_and_keep_their_order(read, image_
     assert (data.files, data.y.tolist()) == (tuple(files), [1, 1, 1, 0, 0, 0] * 2)
 
 
-def test_images_beside_other_columns_need_the_setting(read, image_root):
+def test_images_are_preferred_to_the_columns_beside_them(read, image_root):
     files, rows = image_rows(image_root)
-    text = "\n".join(["file,label,domain,age", *(f"{row},3" for row in rows)])
-    with pytest.raises(InputError, match=r"images in the column file.*`data.image_column`"):
-        read(text)
-    assert read(text, image_column="File").files == tuple(files)
+    data = read("\n".join(["file,label,domain,age", *(f"{row},3" for row in rows)]))
+    assert (data.files, "age" in data.notes[0]) == (tuple(files), True)
 
 
 def test_a_missing_image_is_named_with_its_line_or_skipped(read, image_root):
@@ -287,9 +290,8 @@ def test_a_missing_image_is_named_with_its_line_or_skipped(read, image_root):
 
 
 @pytest.mark.parametrize("gap", ["NA", "nan", "#N/A"])
-def test_a_missing_label_does_not_become_a_class_in_silence(read, caplog, gap):
+def test_a_missing_label_does_not_become_a_class_in_silence(read, gap):
     text = CLEAN + f"1,1,{gap},art\n"
-    assert read(text).classes == tuple(sorted([gap, "cat", "dog"]))
-    assert f"line 12: {gap}" in caplog.text
-    with pytest.raises(InputError, match=f"label looks missing.*\n  line 12: {gap}"):
-        read(text.replace("cat", "0").replace("dog", "1"))
+    with pytest.raises(InputError, match=f"line 12: {gap}"):
+        read(text)
+    assert read(text, categorical_columns=("label",)).classes == tuple(sorted([gap, "cat", "dog"]))

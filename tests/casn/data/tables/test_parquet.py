@@ -67,9 +67,8 @@ def test_hugging_faces_mark_of_an_unlabelled_row_is_no_class(read):
         ({"f": [[1, 2]] * 11 + [[1]]}, "row 12, column f: a list of length 1"),
         ({"f": [None] + [[1, 2]] * 11}, "row 1, column f: nothing"),
         ({"f": [[1, None]] + [[1, 2]] * 11}, "row 1, column f: a list of length 2, [1, None]"),
-        ({"day": pa.array([0] * 12, pa.date32())}, "column day: row 1 has '1970-01-01'"),
-        ({"label": [0.5] + [0.0, 1.0] * 5 + [1.0]}, "Correct it, or delete the row.\n  row 1"),
-        ({"label": [[0, 1]] * 12}, "has no row with both a label and a domain"),
+        ({"label": [None] + [0.0, 1.0] * 5 + [1.0]}, "row 1: nothing"),
+        ({"label": [[0, 1]] * 12}, "label holds lists"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -81,7 +80,7 @@ def test_a_bad_cell_is_named_with_its_row(read, changes, message):
 def test_a_duplicate_column_is_named(tmp_path):
     table = pa.table([COLUMNS["f"], *COLUMNS.values()], ["f", *COLUMNS])
     pq.write_table(table, tmp_path / "t.parquet")
-    with pytest.raises(InputError, match=r"the column f is a duplicate \(columns 1, 2\)"):
+    with pytest.raises(InputError, match="column f is a duplicate"):
         open_dataset(str(tmp_path / "t.parquet"))
 
 

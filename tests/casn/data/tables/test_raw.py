@@ -62,10 +62,10 @@ def test_a_word_among_numbers_is_named(opened, patients, rows):
         opened(frame)
 
 
-def test_numbers_among_codes_are_categories_with_a_warning(opened, patients, caplog):
+def test_numbers_among_codes_are_categories(opened, patients):
     codes = ["250.83", "V57", "038", "E909", "428", "V45", "250", "8"]
-    assert decoded(opened(patients.assign(pain=cycled(*codes))), "pain")[:8] == codes
-    assert "pain mixes numbers with words ('V57', 'E909', 'V45')" in caplog.text
+    data = opened(patients.assign(pain=cycled(*codes)))
+    assert (decoded(data, "pain")[:8], data.options.categorical_columns) == (codes, ("pain",))
 
 
 def test_a_renamed_category_is_other_data(opened, patients):
@@ -86,7 +86,7 @@ def test_texts_groups_and_splits(opened, patients, caplog, name):
         [0, 1, 0, 2, 3, 0],
         [0, 1, 2, 1, 2],
     )
-    assert "15 rows without text" in caplog.text
+    assert "15 rows" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -99,9 +99,9 @@ def test_texts_groups_and_splits(opened, patients, caplog, name):
             "two splits",
         ),
         (("0", "1"), {"split_values": {"val": ["0"]}}, "needs `data.split_column`"),
-        (("",), {"text_column": "c"}, "has no text in c"),
-        (("p", ""), {"group_column": "c"}, "30 rows without a group"),
-        (("x", "y", "?"), {"label_column": "c", "missing": ("?",)}, "c looks missing. Fill"),
+        (("",), {"text_column": "c"}, "Check `data.text_column`"),
+        (("p", ""), {"group_column": "c"}, "30 rows without a c"),
+        (("x", "y", "?"), {"label_column": "c", "missing": ("?",)}, "20 rows with no label"),
         (("x",), {"text_column": "c", "image_column": "age"}, "texts or images, not both"),
         (("x",), {"image_path": "a/{c.png"}, "must name columns in braces"),
         (("x",), {"image_path": "{pian}.png"}, "Did you mean pain? Check `data.image_path`"),
@@ -116,8 +116,9 @@ def test_a_setting_that_does_not_fit_is_refused(opened, patients, cells, options
 
 def test_a_repeated_header_is_no_example(opened, patients):
     frame = pd.concat([patients, pd.DataFrame([patients.columns], columns=patients.columns)])
-    with pytest.raises(InputError, match=r"repeats its header.*\n  line 62"):
-        opened(frame, text_column="pain")
+    data = opened(pd.concat([frame, patients[:9]]))
+    assert data.fingerprint() == opened(pd.concat([patients, patients[:9]])).fingerprint()
+    assert "header" in data.notes[0]
 
 
 @pytest.mark.parametrize("name", FORMATS[1:5])

@@ -1,0 +1,30 @@
+"""A DataFrame or an array as a table to train on."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casn.data.options import DataOptions
+from casn.data.tables.table import Table
+from casn.errors import InputError
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """An index that has a name may be the domain or a group, as in a Parquet file."""
+    index = [str(name) for name in frame.index.names if name and name not in frame]
+    levels = {name: frame.index.get_level_values(name) for name in index}
+    return Table.of(frame.assign(**levels), row_names=index)
+
+
+def with_answers(x: Any, y: Any, groups: Any, options: DataOptions) -> tuple[Any, DataOptions]:
+    """A DataFrame with `y` and `groups` as further columns, and the options that name them."""
+    frame, groups = pd.DataFrame(x), np.full(len(x), "all") if groups is None else groups
+    for key, name, values in (("label_column", "label", y), ("domain_column", "domain", groups)):
+        if np.shape(values) not in ((len(frame),), (len(frame), 1)):
+            raise InputError(f"Give one {name} for each of the {len(frame):,} rows.")
+        while name in (str(column).strip().lower() for column in frame):
+            name += "_"
+        frame = frame.assign(**{name: np.ravel(values)})
+        options = DataOptions.of(vars(options) | {key: name})
+    return frame, options

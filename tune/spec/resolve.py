@@ -1,0 +1,55 @@
+"""The defaults that depend on the data, written into the spec, so that a sweep stores them."""
+
+from typing import Any
+
+import numpy as np
+
+from casn.data.dataset import Dataset, TextTable
+from casn.data.problems import listed
+from casn.data.splits import TEST, TRAIN
+from casn.folds import Earlier, Others, are_times, orders_of
+from casn.models.text import EXAMPLE
+from tune.spec.backbones import check_backbones
+from tune.spec.loader import load_spec
+from tune.spec.schema import Spec, spec_error
+
+TEXT_MODEL = {"backbone": EXAMPLE, "frozen": True}
+
+
+def resolve(spec: Spec, data: Dataset) -> Spec:
+    """`data` was opened with this spec. A key that the spec sets stays, though a list may grow."""
+    defaults: dict[str, Any] = {"train_on": default_train_on(data)}
+    if "train_domains" not in spec.model_fields_set:
+        defaults |= given_sides(data)
+    values = {key: value for key, value in defaults.items() if key not in spec.model_fields_set}
+    values |= {f"data.{key}": one for key, one in data.options.changes(spec.data.options).items()}
+    if isinstance(data, TextTable) and not spec.model.backbone:
+        values["model"] = TEXT_MODEL | spec.model.model_dump(exclude_none=True)
+    spec = load_spec(spec, values)
+    if spec.train_on == Earlier.name and len(orders_of(data.domains)) > 1:
+        raise spec_error(
+            spec,
+            f"the domains {listed(data.domains)} may begin with the day or with the month, so "
+            "their order is in doubt. Write them as 2024-01-31, or set train_on to others.",
+        )
+    check_backbones(spec)
+    return spec
+
+
+def default_train_on(data: Dataset) -> str:
+    return Earlier.name if are_times(data.domains) else Others.name
+
+
+def given_sides(data: Dataset) -> dict[str, list[str]]:
+    """Where the data's own splits leave some domains without train rows: what each domain does."""
+    if data.split is None:
+        return {}
+    names = np.array(data.domains, object)
+    trains, tests = (
+        np.isin(range(len(names)), data.domain[data.split == s]) for s in (TRAIN, TEST)
+    )
+    if trains.all() or not trains.any():
+        return {}
+    scored = tests & ~trains if (tests & ~trains).any() else trains
+    sides = {"train_domains": trains, "test_domains": scored, "val_domains": ~trains & ~scored}
+    return {key: names[chosen].tolist() for key, chosen in sides.items() if chosen.any()}
