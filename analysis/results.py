@@ -9,8 +9,10 @@ from analysis.record.metrics import known_metric
 from analysis.record.sweep import Record
 from analysis.selection.outcomes import count_trials, is_complete
 from analysis.sources.open import open_record
+from analysis.tables.answer import Answer
 from analysis.tables.build import build_table
 from analysis.tables.layout import lay_out
+from analysis.tables.significance import compare
 from analysis.tables.text import html_table, to_markdown
 
 # A sweep's command prints its table without the time that pandas takes to import.
@@ -137,6 +139,50 @@ class Results:
         }
         return frame
 
+    def verdicts(
+        self,
+        selection: str | None = None,
+        *,
+        metric: str | None = None,
+        baseline: str | None = None,
+    ) -> "pd.DataFrame":
+        """Whether each row is better than the baseline, on average and on its worst domain.
+
+        Args:
+            selection: A rule that picks the winners, in place of the spec's.
+            metric: A metric to score the same winners by, in place of the spec's.
+            baseline: The row to compare with, in place of `erm`.
+
+        Returns:
+            A DataFrame with the `algorithm`, its `baseline`, the `statistic` (`average` or
+                `worst`), the `difference` in the table's unit, the `low` and `high` end of its
+                interval, and the `verdict`. `interval` is `joint` for those that hold together at
+                95%, and `plain` for one that does by itself. Its `attrs` hold the `answer` in
+                words.
+
+        Example:
+            >>> verdicts = casn.load_results("runs/digits").verdicts()
+            >>> verdicts[["algorithm", "statistic", "verdict"]].to_numpy().tolist()[0]
+            ['casn-base', 'average', 'too few seeds']
+        """
+        import pandas as pd
+
+        table = build_table(
+            self._record, selection, metric=known_metric(metric) if metric else None
+        )
+        (comparison,) = compare([table], baseline)
+        lines = [
+            (one.row, one.baseline, name, it.estimate, it.low, it.high, it.verdict, it.interval)
+            for one in comparison.contrasts
+            for name, it in (("average", one.average), ("worst", one.worst))
+            if one.competes
+        ]
+        numbers = dict.fromkeys(["difference", "low", "high"], float)
+        columns = ["algorithm", "baseline", "statistic", *numbers, "verdict", "interval"]
+        frame = pd.DataFrame(lines, columns=columns).astype(numbers)
+        frame.attrs = {"answer": Answer(comparison).text}
+        return frame
+
     def __repr__(self) -> str:
         return to_markdown(build_table(self._record))
 
@@ -148,7 +194,7 @@ class Results:
             [row, *(value.text + value.suffix for value in cells)]
             for row, cells in panel.lines(panel.blocks[0])
         ]
-        notes = [comparison.answer] * (len(body) > 1) + panel.notes + panel.caveats
+        notes = [Answer(comparison).text] * (len(body) > 1) + panel.notes + panel.caveats
         first = html_table(f"{panel.title}: {panel.caption}", ["algorithm", *columns], body, notes)
         return first + "".join(html_table(one.title, *one.grid()) for one in panel.domain_lists())
 

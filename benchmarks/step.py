@@ -24,10 +24,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from casn.algorithms.hyperparameters import Regime
 from casn.algorithms.learner import Task
 from casn.algorithms.registry import NETWORKS
-from casn.inference.preprocessor import Standardise
 from casn.models.backbones import IMAGE_SIZE, Backbone, BackboneFactory
 from casn.models.device import native_precision
 from casn.models.featurizer import Featurizer
+from casn.models.scaling import Scaler
 
 COMPARED = ("erm", "casn-base", "casn-irm", "casn-mmd")
 DOMAINS, CLASSES = 3, 7
@@ -58,7 +58,7 @@ def stepper(
     batches = itertools.cycle(zip(x.to(device), y.to(device), strict=True))
     declared = NETWORKS[row]._all_hyperparameters(Regime.FEATURES if frozen else Regime.FINE_TUNING)
     backbone = None if frozen else resnet18(device, options.precision)
-    scaler = Standardise(WIDTH) if frozen else None
+    scaler = Scaler(WIDTH) if frozen else None
     task = Task(
         input_shape=shape, classes=CLASSES, domains=DOMAINS, scaler=scaler, backbone=backbone
     )

@@ -91,6 +91,11 @@ class Metric(ABC):
         """The decimals of a figure."""
         return 1 if self.is_share else 3
 
+    @property
+    def margin(self) -> float:
+        """Two figures that are surely this close count as the same."""
+        return 1.0 if self.is_share else 0.01
+
     def merit(self, score: float) -> float:
         """A score or a figure, signed so that more is better."""
         return score if self.greater_is_better else -score

@@ -162,7 +162,8 @@ def rows() -> Iterator[str]:
         if all(h in one._all_hyperparameters(Regime.FEATURES) for one in REFERENCES.values())
     ]
     yield "Every network also has these keys, which are not searched by default:"
-    options = ((f"`{h.name}`", value(h.default), meaning(h, common)) for h in TRAINING_OPTIONS)
+    rest = (h for h in TRAINING_OPTIONS if h not in COMMON[Regime.FINE_TUNING])
+    options = ((f"`{h.name}`", value(h.default), meaning(h, common)) for h in rest)
     yield table(["Key", "Default", "Meaning"], options)
     yield f"{names(REFERENCES)} train no network. Of the keys above, they have {names(shared)}."
 

@@ -5,8 +5,4 @@ exogeneity: [base, irm, mmd]  # The variants of CaSN.
 test_domains: ["0", "30", "60"]  # Every other angle is held out in turn, to save time.
 seeds: [0, 1, 2, 3]  # A verdict needs 3.
 search: {method: random, trials: 2}  # For each algorithm, held-out domain and seed.
-space:
-  lr: 3e-3
-  lambda: {low: 1e-3, high: 0.1, log: true}
-  delta: {low: 3, high: 30, log: true}  # In so few steps, a smaller shift hardly acts.
 train: {steps: 121, eval_every: 40}

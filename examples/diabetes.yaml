@@ -10,11 +10,4 @@ data:
   ignore_columns: [encounter_id]
   missing: ["?"]
   categorical_columns: [admission_type_id, discharge_disposition_id, diag_1, diag_2, diag_3]
-algorithms: [erm, casn, majority, logistic, boosting]
 test_domains: [1, 7]            # Referrals and emergencies, the two largest.
-seeds: [0, 1, 2]
-search: {trials: 3}
-space:
-  delta: {low: 0.3, high: 30, log: true}
-  lr: {low: 3e-4, high: 3e-3, log: true}
-train: {steps: 1001, eval_every: 100}

@@ -6,11 +6,4 @@ data:
   label_column: disease
   domain_column: hospital
   ignore_columns: [id]
-algorithms: [erm, casn, majority, logistic, boosting]
 metric: auroc   # The share of patients with the disease runs from 36% to 93% between hospitals.
-seeds: [0, 1, 2]
-search: {trials: 3}
-space:
-  delta: {low: 0.3, high: 30, log: true}
-  lr: {low: 3e-4, high: 3e-3, log: true}
-train: {steps: 1001, eval_every: 100}

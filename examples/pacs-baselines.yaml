@@ -4,4 +4,3 @@ model: {backbone: hf:facebook/dinov2-small, frozen: true}
 algorithms: [erm, irm, groupdro, mixup, mldg, mmd, coral, dann, cdann, casn, casn-no-m]
 seeds: [0, 1, 2]
 search: {method: random, trials: 4}
-train: {steps: 1501, eval_every: 100}

@@ -11,6 +11,4 @@ seeds: [0, 1, 2]
 search: {method: tpe, trials: 12}
 space:                  # The default search for these two, written out. Others follow theirs.
   lambda: {low: 1e-3, high: 0.1, log: true}
-  delta: [0.3, 0.7, 1.0, 1.5, 3.0]
-# With the default settings, validation accuracy gains little after 1,500 steps.
-train: {steps: 1501, eval_every: 100}
+  delta: {low: 3, high: 30, log: true}

@@ -9,6 +9,7 @@ exogeneity: [base, irm, mmd]
 seeds: [0, 1]
 search: {method: random, trials: 40}
 space:   # The paper's values, where they differ from the default search.
+  delta: [0.3, 0.7, 1.0, 1.5, 3.0]
   casn-base: {lambda: [0.001, 0.01, 0.1]}
   casn-irm:
     lambda: [0.001, 0.01, 0.1, 0.5, 0.7]

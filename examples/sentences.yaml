@@ -8,10 +8,3 @@ data:
 model:
   backbone: hf:sentence-transformers/all-MiniLM-L6-v2
   frozen: true
-algorithms: [erm, casn, majority, logistic, boosting]
-seeds: [0, 1, 2]
-search: {trials: 3}
-space:
-  delta: {low: 0.3, high: 30, log: true}
-  lr: {low: 3e-4, high: 3e-3, log: true}
-train: {steps: 1001, eval_every: 100}

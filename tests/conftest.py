@@ -155,12 +155,13 @@ def small(table_file):
         settings = {
             "name": "small",
             "dataset": table_file,
+            "algorithms": ["erm", "casn"],
             "exogeneity": ["irm"],
             "test_domains": ["c"],
             "seeds": [0],
             "search": {"trials": 2},
             "space": {"lr": {"low": 1e-4, "high": 1e-2, "log": True}},
-            "train": {"steps": 11, "eval_every": 5},
+            "train": {"steps": 11, "eval_every": 5, "patience": None},
             "resources": {"gpus": 0},
         }
         return casn.load_spec(settings, {k.replace("__", "."): v for k, v in changes.items()})

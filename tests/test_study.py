@@ -60,12 +60,12 @@ def test_the_summary_has_paired_intervals_and_every_winner(script, table_file, r
     scores = pd.Series(scores).unstack()
     for baseline, section in (("erm", 1), ("casn-no-m", 3)):
         test = stats.ttest_rel(scores["wide-delta"], scores[baseline])
-        low, high = test.confidence_interval(1 - 0.05 / 20)  # Ten rivals, with two intervals each.
+        low, high = test.confidence_interval(1 - 0.05 / 4)  # Three variants, and wide-delta.
         line = printed.split("## ")[section].split("| wide-delta")[1].splitlines()[0]
         assert f"{(low + high) / 2:+.1f} [{low:+.1f}, {high:+.1f}]" in line
     kept = pd.read_csv(winners)
     assert len(kept) == 11 * 5
-    assert set(kept[kept.algorithm == "wide-delta"].delta) == {3}
+    assert set(kept[kept.algorithm == "wide-delta"].delta) == {5}
     assert Image.open(plot).format == "PNG"
 
 

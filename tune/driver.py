@@ -1,19 +1,21 @@
 """One run of a sweep that has passed its checks: from the executor's start to the report."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
+from analysis.tables.seeds import with_more_seeds
 from casn.data.dataset import Dataset, ImageFolder, TextTable
 from casn.data.images.feature_cache import FeatureCache
 from casn.models.network import FrozenBackbone, Network
 from tune.events import Listener, Listeners
 from tune.progress import SweepProgress
 from tune.search.queue import TrialQueue, missing_indices
+from tune.search.space import AlgorithmSpec
 from tune.spec.backbones import Networks
 from tune.spec.schema import Spec
 from tune.storage.activity import ActivityWriter
@@ -55,55 +57,74 @@ def default_observers(spec: Spec, queue: TrialQueue) -> list[Listener]:
 @dataclass(frozen=True)
 class Driver:
     spec: Spec
-    queue: TrialQueue
-    aside: Sequence[Trial]
-    """The folder's trials that do not belong to this sweep any more."""
+    rows: Mapping[str, AlgorithmSpec]
+    data: Dataset
+    networks: Networks
     lease: Lease
     executor: Executor
     observers: Observers
 
-    def run(self, data: Dataset, networks: Networks) -> None:
-        queue, record = self.queue, self.queue.record
-        unfinished = (cell for cell in record.groups if missing_indices(record, cell))
-        waiting = {record.rows[cell.row].backbone_name for cell in unfinished}
-        networks = {name: network for name, network in networks.items() if name in waiting}
-        with ExitStack() as listening:
-            if queue.remaining:
-                with self.executor.started():
-                    self._prepare(data, networks)
-                    listener = self._listen(listening)
-                    context = self._context(data, networks)
-                    listener.on_sweep_start()
-                    self.executor.run(queue, context, listener)
-            else:
-                listener = self._listen(listening)
-            listener.on_sweep_end()
+    def run(self, record: Record, aside: Sequence[Trial]) -> Record:
+        """`aside` has the folder's trials that do not belong to this sweep any more.
+
+        Under `seeds: {within: …}` it runs in rounds, and gives the last one's record.
+        """
+        inputs: dict[str | None, Inputs] = {}
+        with ExitStack() as started:
+            while True:
+                queue = TrialQueue(record, self.rows)
+                if queue.remaining and not inputs:
+                    started.enter_context(self.executor.started())
+                with ExitStack() as listening:
+                    waiting = self._prepare(record, aside) if queue.remaining else {}
+                    listener = self._listen(listening, queue, aside)
+                    if queue.remaining:
+                        self._run_trials(queue, listener, inputs, waiting)
+                    if not (larger := with_more_seeds(record)):
+                        started.close()
+                    listener.on_sweep_end()
+                if not larger:
+                    break
+                record, aside = larger, ()
+                seeds = len(record.manifest.plan.seeds)
+                log.info("The intervals are still too wide, so the sweep takes %d seeds.", seeds)
         for row in filter(queue.held.get, queue.held):
             log.warning("The trials of %s kept failing, so the rest of them were not started.", row)
+        return record
 
-    def _prepare(self, data: Dataset, networks: Networks) -> None:
-        record = self.queue.record
-        if self.aside:
+    def _prepare(self, record: Record, aside: Sequence[Trial]) -> Networks:
+        """Gives the networks whose rows have trials to run."""
+        unfinished = (cell for cell in record.groups if missing_indices(record, cell))
+        waiting = {record.rows[cell.row].backbone_name for cell in unfinished}
+        networks = {name: network for name, network in self.networks.items() if name in waiting}
+        if aside:
             remove_snapshots(record.folder)
         done = {trial.key for trial in record.everything() if trial.status != "failed"}
-        self.executor.check(record, data, networks, open_snapshots(record.folder, done))
+        self.executor.check(record, self.data, networks, open_snapshots(record.folder, done))
         if record.manifest.precision == "auto":
             record.manifest.precision = self.executor.native_precision()
+        return networks
 
-    def _context(self, data: Dataset, networks: Networks) -> TrialContext:
-        manifest, folder = self.queue.record.manifest, self.queue.record.folder
-        inputs = {
-            name: inputs_for(self.executor, manifest.precision, data, one)
-            for name, one in networks.items()
-        }
-        code = {name: row.code for name, row in self.queue.rows.items()}
-        return TrialContext(manifest, code, inputs, folder)
+    def _run_trials(
+        self,
+        queue: TrialQueue,
+        listener: Listener,
+        inputs: dict[str | None, Inputs],
+        networks: Networks,
+    ) -> None:
+        manifest = queue.record.manifest
+        for name in (name for name in networks if name not in inputs):
+            inputs[name] = inputs_for(self.executor, manifest.precision, self.data, networks[name])
+        code = {name: row.code for name, row in self.rows.items()}
+        listener.on_sweep_start()
+        self.executor.run(
+            queue, TrialContext(manifest, code, inputs, queue.record.folder), listener
+        )
 
-    def _listen(self, stack: ExitStack) -> Listener:
+    def _listen(self, stack: ExitStack, queue: TrialQueue, aside: Sequence[Trial]) -> Listener:
         """The folder's writer comes first, so that all others find a result in the record."""
-        writer = FolderWriter(self.queue.record, self.aside, self.lease)
-        observers = self.observers(self.spec, self.queue)
-        members = [writer, self.queue, ActivityWriter(self.lease), *observers]
+        writer = FolderWriter(queue.record, aside, self.lease)
+        members = [writer, queue, ActivityWriter(self.lease), *self.observers(self.spec, queue)]
         return Listeners(list(map(stack.enter_context, members)))
 
 

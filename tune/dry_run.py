@@ -26,7 +26,7 @@ from casn.training.trainer import Trainer
 from tune.plan_summary import describe_plan
 from tune.search.checks import has_heavy_steps
 from tune.search.conditions import new_trial
-from tune.search.queue import missing_indices
+from tune.search.queue import TrialRequest, missing_indices
 from tune.search.samplers import default_config
 from tune.spec.resources import allocate, this_machine
 from tune.sweep import Sweep
@@ -87,7 +87,6 @@ def describe_sweep(sweep: Sweep, folder: Path) -> str:
         describe_plan(sweep),
         markdown_grid(["algorithm", each, "trials", "to run"], grid),
         wrapped(" ".join(found)),
-        sweep.sensitivity(),
         wrapped(_estimate(sweep, record, +to_run)) if to_run.total() else None,
     ]
     return "\n\n".join(filter(None, blocks))
@@ -119,11 +118,12 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
         + (n if spec.keep == "all" else cells_per_row) * costs[row].prediction_bytes
         for row, n in to_run.items()
     )
+    stops = bool(spec.search.early_stopping or spec.train.patience)
     memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return (
         f"Expect about {duration(START_SECONDS + seconds / at_once)} on this "
         f"machine, with {counted(at_once, 'trial')} at once"
-        f"{', less what early stopping saves' if spec.search.early_stopping else ''}. "
+        f"{', or less if trials stop early' * stops}. "
         f"A trial needs {_size(memory)} of memory, and the sweep {_size(disk)} of disk. "
         "These are estimates from a few timed steps."
     )
@@ -131,7 +131,7 @@ def _estimate(sweep: Sweep, record: Record, to_run: Counter[str]) -> str:
 
 def _measure(trial: Trial, context: TrialContext, device: torch.device) -> _Cost:
     began = time.perf_counter()
-    trainer = trainer_for(trial, context, device)
+    trainer = trainer_for(TrialRequest(trial), context, device)
     setup = time.perf_counter() - began
     run = _time_fit(trainer) if isinstance(trainer, Fitter) else _time_steps(trainer)
     evaluation, trained = run.evaluation, len(trial.train_domains)

@@ -136,7 +136,7 @@ def refit(
     basis = choice.how + (f" Changed for this run: {listed(overrides)}." if overrides else "")
     log.info("%s", basis)
     data = open_data(spec)
-    run = new_run(resolve(spec, data), data, row, spec.seeds[0])
+    run = new_run(resolve(spec, data), data, row, spec._first_seeds[0])
     for doubt in _doubts(record, choice, run.context.manifest):
         log.warning("%s", doubt)
 

@@ -13,15 +13,13 @@ from analysis.record.schema import Plan, Trial
 from analysis.record.sweep import Record
 from analysis.results import Results
 from analysis.tables.build import left_out
-from analysis.tables.significance import BASELINE, describe_sensitivity, planned_pairs
+from analysis.tables.seeds import with_more_seeds
 from casn.data.dataset import Dataset
 from casn.errors import InputError
 from casn.files import write_atomically
-from casn.metrics import METRICS
 from tune.driver import Driver, Executor, Observers, default_observers
 from tune.search.checks import domain_warnings, spec_warnings
-from tune.search.plan import make_plan, open_data, splitter_of
-from tune.search.queue import TrialQueue
+from tune.search.plan import make_plan, open_data
 from tune.search.space import AlgorithmSpec, resolve_rows, rows_to_redo
 from tune.spec.backbones import Networks, load_networks, with_notes
 from tune.spec.loader import load_spec
@@ -132,8 +130,6 @@ class Sweep:
     def run(self, wait_for_nodes: float | None = None, submitted: bool = False) -> Record:
         from tune.execution.on_ray import ClusterOptions, RayExecutor
 
-        if not (self.folder / MANIFEST).exists() and (sensitivity := self.sensitivity()):
-            log.info("%s", sensitivity)
         cluster = ClusterOptions(self.address, wait_for_nodes, submitted)
         return self.run_on(RayExecutor(self.spec, cluster))
 
@@ -147,27 +143,17 @@ class Sweep:
             if self.spec._frame is not None:
                 write_atomically(self.folder / FRAME, self.spec._frame.to_parquet())
             self.warn_of_changes(record)
-            queue = TrialQueue(record, self.rows)
-            Driver(self.spec, queue, aside, lease, executor, observers).run(data, networks)
-        return record
-
-    def sensitivity(self) -> str | None:
-        """How small a gain the sweep's verdicts are likely to show."""
-        if not METRICS[self.spec.metric].is_share:
-            return None
-        budgets, held_out = self.plan.budgets, self.plan.test_domains
-        rivals = sum(
-            budgets[row] == budgets[base] or self.rows[row].row.is_majority
-            for row, base in planned_pairs([one.row for one in self.rows.values()], BASELINE)
-        )
-        scored = sum(map(len, held_out)) or len(splitter_of(self.spec, self.data).pool)
-        return describe_sensitivity(len(self.plan.seeds), rivals, scored)
+            driver = Driver(self.spec, self.rows, data, networks, lease, executor, observers)
+            return driver.run(record, aside)
 
     def open_record(self, networks: Networks | None) -> tuple[Record, list[Trial]]:
         manifest = new_manifest(self.spec, self.rows, self.plan, self.data, networks)
         if not (self.folder / MANIFEST).exists():
             return Record(self.folder, replace(manifest, redone=sorted(self.redo)), []), []
-        return continue_record(read_record(self.folder), manifest, self.redo)
+        record, aside = continue_record(read_record(self.folder), manifest, self.redo)
+        while larger := with_more_seeds(record):  # Its earlier rounds end as they did.
+            record = larger
+        return record, aside
 
     def warn_of_changes(self, record: Record) -> None:
         manifest = record.manifest

@@ -109,7 +109,6 @@ def train_once(
             "One run holds out one domain. Give --test-domain NAME, or --set test_domains=none to "
             "train on all domains."
         )
-    _check_step(spec, step)
     rule = RULES[spec.selection]
     if rule.needs_whole_runs and step is not None:
         rule = TrainingDomain
@@ -122,11 +121,12 @@ def train_once(
         check_writable(checkpoint)
     data = open_data(spec)
     spec = resolve(spec, data)
+    _check_step(spec, step)
     rows = resolve_rows(spec)
     name = _chosen_row([one.row for one in rows.values()], algorithm)
     if step is not None and issubclass(row := rows[name].code.algorithm, Reference):
         _check_fitted_step(spec, name, row, step)
-    run = new_run(spec, data, rows[name], spec.seeds[0] if seed is None else seed)
+    run = new_run(spec, data, rows[name], spec._first_seeds[0] if seed is None else seed)
     last = spec.train.steps - 1
     trial, model = run.train(rule().step_to_keep(run.planned, last) if step is None else step)
     saved = write_new(checkpoint, model.to_bytes()) if checkpoint and model else None

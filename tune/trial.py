@@ -86,7 +86,10 @@ def run_trial(
     return Attempt(request, context, device).run(watch, count)
 
 
-def trainer_for(trial: Trial, context: TrialContext, device: torch.device) -> Trainer | Fitter:
+def trainer_for(
+    request: TrialRequest, context: TrialContext, device: torch.device
+) -> Trainer | Fitter:
+    trial = request.trial
     train, (data, trainable) = context.spec.train, context.inputs_of(trial)
     config = TrainerConfig(
         algorithm=context.algorithms[trial.row].algorithm,
@@ -99,6 +102,9 @@ def trainer_for(trial: Trial, context: TrialContext, device: torch.device) -> Tr
         augment_validation=train.augment_validation,
         batched_augmentation=train.augmentation == "batched",
         domains_per_step=train.domains_per_step,
+        metric=METRICS[trial.metric],
+        patience=train.patience if request.keep_step is None else None,
+        by_val_domains=own_rule(trial).needs_val_domains,
     )
     fold = Fold(trial.train_domains, trial.val_domains, trial.test_domains)
     return new_trainer(data, fold, config, device, context.trains_on_validation)
@@ -173,7 +179,7 @@ class Attempt:
     ) -> None:
         if self.device.type == "cuda":
             self.trial.worker["gpu"] = device_name(self.device)
-        trainer = self._resumed() or trainer_for(self.trial, self.context, self.device)
+        trainer = self._resumed() or trainer_for(self.request, self.context, self.device)
         self.scored: RowsByDomain = trainer.splits.test if self.trial.role == "main" else {}
         truth = self.data.truth
         self.trial.majority = {name: score_majority(*truth(r)) for name, r in self.scored.items()}
@@ -243,7 +249,7 @@ class Attempt:
             saved = self.saver and self.saver.load()
             if not saved or saved["purpose"] != self._purpose():
                 return None
-            trainer = trainer_for(self.trial, self.context, self.device)
+            trainer = trainer_for(self.request, self.context, self.device)
             trainer.restore(saved["trainer"])
         except Exception:  # Damaged or unfit, and from the start gives the same result.
             return None

@@ -21,7 +21,7 @@ LATER_KEYS: Stored = {
         "copies": "apart",
         "infer": False,
     },
-    "train": {"domains_per_step": None},
+    "train": {"domains_per_step": None, "patience": None},
 }
 """What a sweep did before its spec had these keys."""
 

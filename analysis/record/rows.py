@@ -49,6 +49,11 @@ class Row:
     def is_majority(self) -> bool:
         return self.algorithm == MAJORITY
 
+    @property
+    def is_users(self) -> bool:
+        """The version of a user's algorithm has a hash of its source."""
+        return isinstance(self.version, str)
+
     def is_called(self, word: str) -> bool:
         return word.lower() in (self.name, f"{self.name}@{self.on}")
 

@@ -215,7 +215,8 @@ def is_usable(trial: Trial) -> bool:
 
 
 def _best_step(trial: Trial, scores: dict[int, float], ties_to_latest: bool = False) -> int | None:
-    steps, metric = sorted(scores, reverse=ties_to_latest), METRICS[trial.metric]
+    trained = [step for step in scores if step >= trial.earliest_step]
+    steps, metric = sorted(trained or scores, reverse=ties_to_latest), METRICS[trial.metric]
     return max(steps, key=lambda step: metric.merit(scores[step]), default=None)
 
 

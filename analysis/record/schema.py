@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
-from pydantic import TypeAdapter
-
 from analysis.record.migration import FORMAT, migrated_manifest, migrated_trial
 from analysis.record.rows import Row
 from casn.folds import SPLITTERS, Fold, Splitter
@@ -76,6 +74,8 @@ class Trial:
     """What that rule measures."""
     tie_tolerance: float
     """As in the manifest."""
+    earliest_step: int = 0
+    """No step before it can win while the trial has a later one."""
     status: Status = "finished"
     error: str | None = None
     started: float = 0.0
@@ -209,6 +209,7 @@ class Settings:
     early_stopping: bool = False
     steps: int = 5001
     eval_every: int = 300
+    patience: int | None = None
     augment_validation: bool = False
     domains_per_step: int | None = None
     gpus: float | None = None
@@ -280,7 +281,13 @@ def from_stored(kind: type[T], stored: Mapping[str, Any]) -> T:
 
 
 def manifest_from_stored(stored: dict[str, Any]) -> Manifest:
-    return TypeAdapter(Manifest).validate_python(migrated_manifest(stored))
+    stored = migrated_manifest(stored)
+    parts = {
+        "data": from_stored(DataSummary, stored["data"]),
+        "rows": {label: from_stored(Row, row) for label, row in stored["rows"].items()},
+        "plan": from_stored(Plan, stored["plan"]),
+    }
+    return from_stored(Manifest, stored | parts)
 
 
 def trial_from_stored(stored: dict[str, Any]) -> Trial:

@@ -84,7 +84,9 @@ def lacking_runs(record: Record) -> str | None:
     lacking = sum(budgets[group.row] - len(record.groups[group]) for group in record.served)
     if not lacking:
         return None
-    if record.from_domainbed:
+    if record.manifest.settings.patience:
+        remedy = f"It needs whole runs: sweep with --set selection={record.rule} and another --out."
+    elif record.from_domainbed:
         remedy = "Launch DomainBed's sweep again without --single_test_envs."
     else:
         here = record.folder.is_absolute()  # One that was read from MLflow may be on another host.

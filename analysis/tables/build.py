@@ -91,6 +91,9 @@ class Table:
     holds_out: bool = True
     """Else its domains all train, and are scored on their own test rows."""
     given_splits: bool = False
+    is_grid: bool = False
+    seeds_stop: bool = False
+    """Whether the width of the intervals decided the number of seeds."""
     short_names: dict[str, str] = field(default_factory=dict)
     """Headings for the columns whose own names would be too long."""
     sampling_error: str | None = None
@@ -164,6 +167,8 @@ def build_table(
         network=describe_network(record),
         holds_out=plan.holds_out,
         given_splits=manifest.data.has_given_splits,
+        is_grid=bool(plan.grids),
+        seeds_stop=isinstance(manifest.spec.get("seeds"), dict),
         short_names={domain_label(column): short_label(column) for column in columns},
         sampling_error=describe_sampling_error(manifest, learners, scorer.metric),
     )

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import nctdtrinc, stdtrit  # scipy.stats takes several times as long to import.
+from scipy.special import stdtrit  # scipy.stats takes several times as long to import.
 
 Floats = NDArray[np.float64]
 
@@ -31,17 +31,6 @@ def interval_of_minima(ours: ArrayLike, theirs: ArrayLike, alpha: float) -> tupl
     """
     a, b = np.asarray(ours, dtype=float), np.asarray(theirs, dtype=float)
     return _lower_bound(a, b, alpha / 2), -_lower_bound(b, a, alpha / 2)
-
-
-def detectable_gain(seeds: int, domains: int, alpha: float, power: float) -> float:
-    """The gain on every domain that is found with this power, in SDs of a paired difference.
-
-    It is exact for one domain. For more it errs on the large side: it takes them to be tied, with
-    independent noise, and counts on no help from averaging the other row's domains.
-    """
-    tests = (alpha / 2, power), (LENIENCY * alpha / 2, power ** (1 / domains))
-    shifts = (nctdtrinc(seeds - 1, 1 - chance, t_quantile(seeds, tail)) for tail, chance in tests)
-    return float(max(shifts)) / math.sqrt(seeds)
 
 
 def t_quantile(seeds: int, tail: float) -> float:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
+from analysis.tables.answer import Answer
 from analysis.tables.layout import DomainList, Layout, Panel, PanelValue, verdict_grid
 from analysis.tables.significance import Comparison
 
@@ -133,7 +134,7 @@ def _verdicts(comparison: Comparison) -> str:
     lines = [_line(header), r"\midrule"]
     for row, average, first, worst, second in body:
         lines.append(_line([_escape(row), _signed(average), first, _signed(worst), second]))
-    caption = f"{comparison.table.name}. {comparison.answer}"
+    caption = f"{comparison.table.name}. {Answer(comparison).text}"
     return _table(caption, "lclcl", lines, [comparison.method])
 
 
@@ -166,7 +167,7 @@ def _value(value: PanelValue) -> str:
 
 
 def _signed(text: str) -> str:
-    return f"${text}$" if text[0] in "+-" else text
+    return re.sub(r"^[+-][^a-z]*[\d\]]", lambda numbers: f"${numbers[0]}$", text)
 
 
 def _escape(text: str) -> str:

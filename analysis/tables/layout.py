@@ -221,14 +221,16 @@ def difference_text(difference: Difference, metric: Metric) -> str:
         return "missing"
     form = f"+.{metric.digits}f"
     ends = "" if difference.low is None else f" [{difference.low:{form}}, {difference.high:{form}}]"
-    return metric.format(difference.estimate, "+") + ends
+    label = " plain" if difference.interval == "plain" else ""
+    return metric.format(difference.estimate, "+") + ends + label
 
 
 def verdict_grid(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
     body, named, metric = [], comparison.by_backbone, comparison.table.metric
-    for one in comparison.contrasts:
+    for one in (one for one in comparison.contrasts if one.competes):
+        name = (one.title if named else one.row) + (f" ({one.budgets})" if one.budgets else "")
         pairs = ((difference_text(d, metric), d.verdict) for d in (one.average, one.worst))
-        body.append([one.title if named else one.row, *(text for pair in pairs for text in pair)])
+        body.append([name, *(text for pair in pairs for text in pair)])
     return ["algorithm", "average", "verdict", "worst", "verdict"], body
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from analysis.record.rows import Row
+from analysis.record.rules import Rule
 from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
@@ -19,7 +20,7 @@ def describe_network(record: Record) -> str | None:
 
 def describe_setup(record: Record) -> list[str]:
     manifest = record.manifest
-    data, found = manifest.data.name, _departures(manifest)
+    data, found = manifest.data.name, _departures(manifest, record.rule)
     backbone = describe_network(record) or "none, the features are given"
     if record.from_domainbed:
         found += manifest.settings.departures
@@ -66,13 +67,16 @@ def _network_departures(manifest: Manifest) -> list[str]:
     return found
 
 
-def _departures(manifest: Manifest) -> list[str]:
+def _departures(manifest: Manifest, rule: Rule) -> list[str]:
     settings = manifest.settings
     found = []
     # DomainBed evaluates its small data sets more often.
     small = manifest.regime == "small-images" or "MNIST" in manifest.data.name
     if settings.method != "random":
         found.append(f"{'TPE' if settings.method == 'tpe' else 'grid'} search, not random")
+    if settings.patience:
+        last = ", and the oracle reads each trial's last step" * rule.uses_test_data
+        found.append(f"a trial ends after {settings.patience} evaluations without a gain{last}")
     if settings.early_stopping:
         found.append("trials that validated badly were stopped early")
     for label, ours, theirs in (

@@ -1,36 +1,34 @@
-"""Is a row better than the baseline? Paired t intervals that hold together at a few seeds."""
+"""Is a row better than the baseline? Paired t intervals over the seeds.
+
+The question is whether CaSN's variants beat the baseline on average, so those intervals hold
+together. Every other is a plain one, and no other row can widen any.
+"""
 
 import difflib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from analysis.errors import ResultsError
-from analysis.record.rows import Row
-from analysis.record.wording import joined, wrapped
+from analysis.record.rows import VARIANTS
+from analysis.record.wording import joined
 from analysis.tables.build import Estimate, Table, TableRow
-from casn.metrics import Metric
 
 BASELINE = "erm"
 ALPHA = 0.05
-"""The chance that any interval of a report misses its true difference."""
+"""The chance that a plain interval misses its true difference, or any of the joint ones does."""
+STOPPED_SHARE = 0.5
+"""Seeds that are added until the intervals are narrow tend to stop where the noise looks small.
+With this share of ALPHA, the intervals keep their confidence in simulations."""
 FEWEST_SEEDS = 3
-POWER = 0.8
-"""The chance at which a difference counts as likely to show."""
-BETTER, WORSE, NO_DIFFERENCE = "better", "worse", "no detectable difference"
+
+BETTER, WORSE, SAME, NO_DIFFERENCE = "better", "worse", "the same", "no detectable difference"
 TOO_FEW_SEEDS, SAME_IN_EVERY_SEED = "too few seeds", "no verdict: the same in every seed"
 MISSING, PROVISIONAL = "no verdict: missing cells", "no verdict: provisional"
 UNEQUAL, COMBINED = "no verdict: unequal budgets", "no verdict: picks among variants"
-REASONS = {
-    TOO_FEW_SEEDS: "too few seeds",
-    SAME_IN_EVERY_SEED: "every seed gave the same difference",
-    MISSING: "some results are missing",
-    PROVISIONAL: "trials are pending or have failed",
-    UNEQUAL: "the numbers of trials differ",
-    COMBINED: "a row that picks among variants has had more trials",
-}
+YARDSTICK = "no verdict: always one answer"
 
 
 @dataclass(frozen=True)
@@ -41,25 +39,54 @@ class Difference:
     estimate: float | None = None
     low: float | None = None
     high: float | None = None
+    interval: str | None = None
+    """`joint` or `plain`."""
+
+    @property
+    def half_width(self) -> float:
+        return 0.0 if self.low is None or self.high is None else (self.high - self.low) / 2
 
 
 @dataclass(frozen=True)
 class Contrast:
-    row: str
+    line: TableRow
+    base: TableRow
     average: Difference
     worst: Difference
-    baseline: str = BASELINE
-    """The row that it is compared with."""
-    across_backbones: bool = False
-    """Whether it compares one row on two backbones."""
+
+    @property
+    def row(self) -> str:
+        return self.line.row
+
+    @property
+    def baseline(self) -> str:
+        return self.base.row
 
     @property
     def title(self) -> str:
         return f"{self.row} vs {self.baseline}"
 
     @property
-    def statistics(self) -> dict[str, Difference]:
-        return {"average": self.average, "worst-domain": self.worst}
+    def across_backbones(self) -> bool:
+        """Whether it compares one row on two backbones."""
+        return self.line.of.name == self.base.of.name
+
+    @property
+    def competes(self) -> bool:
+        """Else it never gets a verdict, which is no news."""
+        return self.average.verdict not in (COMBINED, YARDSTICK)
+
+    @property
+    def judged(self) -> bool:
+        return self.average.low is not None
+
+    @property
+    def budgets(self) -> str | None:
+        """As in `5 trials against 1`, if a verdict rests on unequal ones."""
+        ours, theirs = self.line.budget, self.base.budget
+        if ours == theirs or not self.judged:
+            return None
+        return f"{ours} trial{'s' * (ours != 1)} against {theirs}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +96,7 @@ class Comparison:
     """In a sweep of several backbones, it stands for that row on each of them."""
     contrasts: list[Contrast]
     family: int
-    """How many comparisons of the whole report share ALPHA, also those with no interval yet."""
-
-    @property
-    def judged(self) -> list[Contrast]:
-        return [one for one in self.contrasts if one.average.low is not None]
+    """How many intervals of the whole report hold together, also those that are yet to come."""
 
     @property
     def by_backbone(self) -> bool:
@@ -81,151 +104,56 @@ class Comparison:
         return any(one.baseline != self.baseline for one in self.contrasts)
 
     @property
-    def answer(self) -> str:
-        """The verdicts in a sentence or two."""
-        if len(self.table.lines) == 1:
-            return "There is only one row, so nothing to compare."
-        if not self.contrasts:
-            return f"There is no row {self.baseline} to compare with. Name one with --baseline."
-        found = [*self._findings(BETTER), *self._findings(WORSE)]
-        if not found and not self.judged:
-            return f"No verdict against {self.baseline}: {', and '.join(self._unjudged())}."
-        own = [one for one in self.judged if not one.across_backbones]
-        if own and BETTER not in _verdicts(own):
-            where = " on its own backbone" * self.by_backbone
-            found.insert(0, f"No algorithm clearly beat {self.baseline}{where}.")
-        if _verdicts(one for one in self.judged if one.across_backbones) == {NO_DIFFERENCE}:
-            found.append(f"The backbones do not differ detectably under {self.baseline}.")
-        return " ".join([*found, *self.reservations])
-
-    @property
-    def reservations(self) -> list[str]:
-        """What an answer must add: the rows without a verdict, and any use of test data."""
-        unjudged = self._unjudged().items()
-        found = [f"No verdict for {', '.join(rows)}: {why}." for why, rows in unjudged]
-        if self.table.uses_test_data:
-            found.append("Test data chose these models (selection: oracle), which flatters them.")
-        return found
-
-    @property
     def method(self) -> str:
-        metric = self.table.metric
-        unit = "percentage points" if metric.is_share else metric
+        table, metric = self.table, self.table.metric
+        unit = "points" if metric.is_share else metric
         side = "above" if metric.greater_is_better else "below"
-        text = f"Differences from {self.baseline} are in {unit}, and {side} 0 is better."
-        if self.by_backbone:
-            text += (
-                f" Each algorithm is compared with {self.baseline} on its own backbone, and the "
-                f"backbones with each other under {self.baseline}."
-            )
-        if not self.judged:
-            few = self.table.seeds < FEWEST_SEEDS
-            return text + f" A verdict needs {FEWEST_SEEDS} seeds." * few
-        text += (
-            f" Brackets give the range of the true difference. We are about {1 - ALPHA:.0%} sure "
-            f"that these {self.family} ranges all hold (paired t intervals over seeds)."
-        )
-        if self.table.given_splits:
-            text += " All seeds share one test set, so the intervals leave out its sampling error."
-        if NO_DIFFERENCE in _verdicts(self.judged):
-            from analysis.tables.intervals import t_quantile
-
-            seeds, tail = self.table.seeds, ALPHA / self.family / 2
-            now, then = (t_quantile(n, tail) / math.sqrt(n) for n in (seeds, 2 * seeds))
-            text += (
-                " A range that includes 0 does not show that the two are equal: twice the seeds "
-                f"would make it about {now / then:.1f} times narrower."
-            )
-        return text
-
-    def _unjudged(self) -> dict[str, list[str]]:
-        """The rows without a verdict, by the reason."""
-        unjudged: dict[str, list[str]] = {}
-        for one in self.contrasts:
-            if one not in self.judged:
-                name = one.title if one.across_backbones else one.row
-                unjudged.setdefault(REASONS[one.average.verdict], []).append(name)
-        if len(self.contrasts) > len(unjudged.get(REASONS[COMBINED], ())):
-            unjudged.pop(REASONS[COMBINED], None)  # It never gets one, which is no news.
-        return unjudged
-
-    def _findings(self, verdict: str) -> list[str]:
-        rows: dict[tuple[str, str], list[str]] = {}
-        for one in self.contrasts:
-            if which := [name for name, d in one.statistics.items() if d.verdict == verdict]:
-                rows.setdefault((one.baseline, " and ".join(which)), []).append(one.row)
-        return [
-            f"{joined(its)} {'are' if its[1:] else 'is'} {verdict} than {baseline} in {which} "
-            f"{self.table.metric}."
-            for (baseline, which), its in rows.items()
-        ]
-
-
-def _verdicts(contrasts: Iterable[Contrast]) -> set[str]:
-    return {d.verdict for one in contrasts for d in one.statistics.values()}
-
-
-def planned_pairs(rows: Sequence[Row], baseline: str) -> list[tuple[str, str]]:
-    """Each row with the baseline on its own backbone, and then the baselines with each other."""
-    if any(row.label == baseline for row in rows):
-        return [(row.label, baseline) for row in rows if row.label != baseline]
-    bases = {row.on: row.label for row in rows if row.name == baseline}
-    own = [(row.label, bases[row.on]) for row in rows if row.on in bases and row.name != baseline]
-    return own + [(later, first) for first, later in itertools.combinations(bases.values(), 2)]
+        where = " on the same backbone" * self.by_backbone
+        said = [f"Differences from {self.baseline}{where} are in {unit}, and {side} 0 is better."]
+        if joint := [one.row for one in self.contrasts if one.average.interval == "joint"]:
+            whose = joined(joint) if len(joint) == self.family <= 3 else "CaSN's variants"
+            said.append(f"The ranges for the average of {whose} hold together at 95%.")
+        if any(one.judged for one in self.contrasts):
+            said.append("A plain range is a 95% interval by itself.")
+            said += ["All allow for stopping by their width."] * table.seeds_stop
+            said += ["They leave out the luck of the one test set."] * table.given_splits
+        return " ".join(said)
 
 
 def compare(tables: Sequence[Table], baseline: str | None = None) -> list[Comparison]:
-    """Each table's rows against its own baseline. All their intervals form one family."""
+    """Each table's rows against its own baseline."""
     name = BASELINE if baseline is None else _known_row(tables, baseline)
     pairs = [_pairs(table, name) for table in tables]
-    family = 2 * sum(
-        not _unfair(*pair)
+    family = sum(
+        _is_joint(line, base) and not _unfair(table, line, base)
         for table, its in zip(tables, pairs, strict=True)
-        for pair in its
+        for line, base in its
         if table.seeds >= FEWEST_SEEDS
     )
     return [
         Comparison(
             table=table,
             baseline=name,
-            contrasts=[_contrast(line, base, family, table.metric) for line, base in its],
+            contrasts=[_contrast(table, line, base, family) for line, base in its],
             family=family,
         )
         for table, its in zip(tables, pairs, strict=True)
     ]
 
 
+def error_rate(table: Table, together: int) -> float:
+    """That of each of so many intervals that hold together."""
+    return ALPHA / together * (STOPPED_SHARE if table.seeds_stop else 1)
+
+
 def _pairs(table: Table, baseline: str) -> list[tuple[TableRow, TableRow]]:
-    lines = {line.row: line for line in table.lines}
-    pairs = planned_pairs([line.of for line in table.lines], baseline)
-    return [(lines[row], lines[base]) for row, base in pairs]
-
-
-def describe_sensitivity(seeds: int, rivals: int, domains: int) -> str | None:
-    """Says before a sweep how small a gain its verdicts are likely to show. None without rivals.
-
-    `rivals` counts the pairs of rows that get a verdict, and `domains` the domains
-    that are scored. It takes the scores' noise to be independent.
-    """
-    if rivals < 1:
-        return None
-    if seeds < FEWEST_SEEDS:
-        return f"To say which algorithm is better takes {FEWEST_SEEDS} seeds, and this has {seeds}."
-    from analysis.tables.intervals import detectable_gain
-
-    def points(gain: float) -> str:
-        return f"{math.ceil(10 * math.sqrt(2) * gain) / 10:.1f} points"
-
-    alpha = ALPHA / (2 * rivals)
-    average = points(detectable_gain(seeds, 1, alpha, POWER) / math.sqrt(domains))
-    text = (
-        f"Small gains may go unseen. If each score varies by 1 point from seed to seed, {seeds} "
-        f"seeds will probably ({POWER:.0%}) detect an average gain of {average}."
-    )
-    if domains > 1:
-        worst = points(detectable_gain(seeds, domains, alpha, POWER))
-        text += f" To detect one in the worst domain, every domain must gain {worst}."
-    return wrapped(f"{text} If scores vary twice as much, it takes twice the gain.")
+    """Each row with the baseline on its own backbone, and then the baselines with each other."""
+    for base in (line for line in table.lines if line.row == baseline):
+        return [(line, base) for line in table.lines if line is not base]
+    bases = {line.of.on: line for line in table.lines if line.of.name == baseline}
+    others = (line for line in table.lines if line.of.name != baseline and line.of.on in bases)
+    across = [(later, first) for first, later in itertools.combinations(bases.values(), 2)]
+    return [(line, bases[line.of.on]) for line in others] + across
 
 
 def _known_row(tables: Sequence[Table], name: str) -> str:
@@ -241,35 +169,42 @@ def _known_row(tables: Sequence[Table], name: str) -> str:
     )
 
 
-def _unfair(line: TableRow, base: TableRow) -> str | None:
+def _is_joint(line: TableRow, base: TableRow) -> bool:
+    return line.of.algorithm in VARIANTS and line.of.name != base.of.name
+
+
+def _unfair(table: Table, line: TableRow, base: TableRow) -> str | None:
     if line.combined or base.combined:
         return COMBINED
-    return UNEQUAL if line.budget != base.budget and line.tuned and base.tuned else None
+    if not line.tuned:
+        return YARDSTICK
+    # In a grid, the spec gave each row all the points that apply to it.
+    return UNEQUAL if line.budget != base.budget and base.tuned and not table.is_grid else None
 
 
-def _contrast(line: TableRow, base: TableRow, family: int, metric: Metric) -> Contrast:
-    across = line.of.name == base.of.name
+def _contrast(table: Table, line: TableRow, base: TableRow, family: int) -> Contrast:
     if line.average.mean is None or base.average.mean is None:
-        return Contrast(line.row, Difference(MISSING), Difference(MISSING), base.row, across)
-    refusal = _unfair(line, base)
+        return Contrast(line, base, Difference(MISSING), Difference(MISSING))
+    refusal, metric = _unfair(table, line, base), table.metric
     if not refusal and line.average.seeds < FEWEST_SEEDS:
         refusal = TOO_FEW_SEEDS
     if not refusal and (line.average.provisional or base.average.provisional):
         refusal = PROVISIONAL
 
-    def difference(ours: list[Estimate], theirs: list[Estimate]) -> Difference:
+    def difference(ours: list[Estimate], theirs: list[Estimate], joint: bool) -> Difference:
         a, b = ([list(map(metric.merit, one.by_seed)) for one in its] for its in (ours, theirs))
         estimate = metric.merit(min(map(fmean, a)) - min(map(fmean, b)))
         if refusal:
             return Difference(refusal, estimate)
         from analysis.tables.intervals import interval_of_minima
 
-        low, high = map(float, interval_of_minima(a, b, ALPHA / family))
+        low, high = map(float, interval_of_minima(a, b, error_rate(table, family if joint else 1)))
         if math.isinf(high - low):
             return Difference(SAME_IN_EVERY_SEED, estimate)
-        verdict = BETTER if low > 0 else WORSE if high < 0 else NO_DIFFERENCE
-        ends = max(low, -100.0), min(high, 100.0)
-        return Difference(verdict, estimate, *sorted(map(metric.merit, ends)))
+        close = SAME if max(-low, high) <= metric.margin else NO_DIFFERENCE
+        verdict = BETTER if low > 0 else WORSE if high < 0 else close
+        low, high = sorted(map(metric.merit, (max(low, -100.0), min(high, 100.0))))
+        return Difference(verdict, estimate, low, high, "joint" if joint else "plain")
 
-    average = difference([line.average], [base.average])
-    return Contrast(line.row, average, difference(line.singles, base.singles), base.row, across)
+    average = difference([line.average], [base.average], _is_joint(line, base))
+    return Contrast(line, base, average, difference(line.singles, base.singles, False))

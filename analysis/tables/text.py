@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from html import escape
 from typing import Any
 
@@ -32,7 +32,7 @@ def layout_to_markdown(layout: Layout) -> str:
             continue
         which = f"{one.table.name}: did" if len(layout.comparisons) > 1 else "Did"
         blocks += [f"### {markdown_text(f'{which} anything beat {one.baseline}?')}"]
-        if one.contrasts:
+        if any(contrast.competes for contrast in one.contrasts):
             blocks += [wrapped(markdown_text(one.method)), _verdicts(one)]
         blocks.append(wrapped(f"Answer: {markdown_text(Answer(one).text)}"))
     return "\n\n".join(blocks) + "\n"
@@ -104,10 +104,8 @@ def _narrow_grids(domains: DomainList) -> list[str]:
 
 
 def _verdicts(comparison: Comparison) -> str:
-    """Without the line that picks among variants, and on two lines each where one is too wide."""
-    combined = {line.row for line in comparison.table.lines if line.combined}
-    shown = [one for one in comparison.contrasts if one.row not in combined]
-    header, body = verdict_grid(replace(comparison, contrasts=shown))
+    """On two lines each where one is too wide."""
+    header, body = verdict_grid(comparison)
     grid = _escaped_grid(header, body)
     if grid.index("\n") <= WIDTH:
         return grid
@@ -169,7 +167,7 @@ def _table_json(table: Table, comparison: Comparison | None) -> dict[str, Any]:
             "baseline": comparison.baseline,
             "confidence": 1 - ALPHA,
             "intervals": comparison.family,
-            "answer": comparison.answer,
+            "answer": Answer(comparison).text,
             "rows": [
                 {
                     "algorithm": one.row,

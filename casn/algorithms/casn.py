@@ -83,8 +83,8 @@ class CaSN(_Gaussian):
     """The `base` variant, which assumes X ⊥ Y given C and adds no penalty.
 
     Hyperparameters:
-        delta: δ, the least distance by which an intervention moves the features. The default search
-            is the paper's, and is often too low to act.
+        delta: δ, the least distance by which an intervention moves the features. The paper's
+            values, from 0.3 to 3, are often too low to act.
         constraint: Whether the intervention is scaled to the length δ, or a shorter one is
             penalised.
         constraint_weight: The weight of that penalty.
@@ -97,9 +97,7 @@ class CaSN(_Gaussian):
     exogeneity: ClassVar[str] = "base"
     hyperparameters: ClassVar[tuple[Hyperparameter, ...]] = (
         LAMBDA,
-        Hyperparameter(
-            name="delta", default=0.7, search=Choice((0.3, 0.7, 1.0, 1.5, 3.0)), above=0
-        ),
+        Hyperparameter(name="delta", default=5.0, search=Range(3, 30, log=True), above=0),
         VARIANCE,
         Hyperparameter(name="constraint", default="exact", options=("exact", "penalty")),
         Hyperparameter(

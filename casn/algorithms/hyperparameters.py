@@ -10,8 +10,9 @@ Hyperparameters:
     dropout: The dropout rate in the head.
     balance: What training draws equally often: the domains, the examples, or within each domain the
         classes or their subgroups.
-    averaging: Evaluate and save a mean of the weights along the run. `sma` averages from early on,
-        and `swad` over the steps where the validation loss is low.
+    averaging: Evaluate and save a mean of the weights along the run. `ema` favours the latest
+        steps, `sma` counts all alike from early on, and `swad` averages where the validation loss
+        is low.
     probe_steps: In fine-tuning, the number of steps at the start in which only the head trains.
 """
 
@@ -200,20 +201,36 @@ _DROPOUT = Hyperparameter(name="dropout", default=0.0, search=Choice((0.0, 0.1, 
 BALANCE = Hyperparameter(
     name="balance", default="domains", options=("domains", "examples", "classes", "subgroups")
 )
+_AVERAGING = Hyperparameter(
+    name="averaging", default="none", options=("none", "ema", "sma", "swad")
+)
 TRAINING_OPTIONS = (
     BALANCE,
-    Hyperparameter(name="averaging", default="none", options=("none", "sma", "swad")),
+    _AVERAGING,
     Hyperparameter(name="probe_steps", default=0, marks_onset=True),
 )
 """The trainer acts on these, so they work for any algorithm."""
 
 COMMON: dict[Regime, tuple[Hyperparameter, ...]] = {
-    Regime.FEATURES: (_LR, _BATCH_SIZE, _WEIGHT_DECAY, _DROPOUT),
-    Regime.FINE_TUNING: (replace(_LR, default=5e-5), _BATCH_SIZE, _WEIGHT_DECAY, _DROPOUT),
+    Regime.FEATURES: (
+        replace(_LR, default=3e-3, search=Range(1e-3, 5e-3, log=True)),
+        replace(_BATCH_SIZE, search=Range(16, 65, log=True, integer=True)),
+        replace(_WEIGHT_DECAY, default=1e-4, search=Range(1e-5, 1e-2, log=True)),
+        replace(_DROPOUT, default=0.3, search=Choice((0.1, 0.3, 0.5))),
+        replace(_AVERAGING, default="ema"),
+    ),
+    Regime.FINE_TUNING: (
+        replace(_LR, default=5e-5),
+        _BATCH_SIZE,
+        _WEIGHT_DECAY,
+        _DROPOUT,
+        _AVERAGING,
+    ),
     Regime.SMALL_IMAGES: (
         replace(_LR, default=1e-3, search=Range(10**-4.5, 10**-2.5, log=True)),
         replace(_BATCH_SIZE, default=64, search=Range(2**3, 2**9, log=True, integer=True)),
         replace(_WEIGHT_DECAY, search=None),
         replace(_DROPOUT, search=None),
+        _AVERAGING,
     ),
 }

@@ -1,5 +1,6 @@
 """What a row of the table trains: a network, which is an `Algorithm`, or a `Reference`."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,6 +10,10 @@ from torch import Tensor, nn
 
 from casn.algorithms.hyperparameters import HParams, Hyperparameter, Regime
 from casn.models.featurizer import Featurizer
+from casn.models.scaling import Scaler
+
+ONSET_WORDS = re.compile("anneal|warm_?up")
+"""One of these in a hyperparameter's name does what `marks_onset` does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +24,7 @@ class Task:
     domains: int
     draws_domains: bool = False
     """Whether the domains of a step are drawn, and not each of them in turn."""
-    scaler: nn.Module | None = None
+    scaler: Scaler | None = None
     """The preprocessor's, for features. The learner applies it, since trees want it left out."""
     backbone: Featurizer | None = None
     """The network to train under the head, if any."""
@@ -33,7 +38,7 @@ class Learner(nn.Module, ABC):
     has."""
     min_domains: ClassVar[int] = 1
     """The fewest training domains that it can use."""
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     """Raise it with any change to the results. Sweeps then refuse to mix old and new trials."""
 
     def __init__(self, task: Task, hparams: HParams) -> None:
@@ -54,6 +59,14 @@ class Learner(nn.Module, ABC):
     @classmethod
     def _declares(cls, name: str) -> bool:
         return any(h.name == name for h in cls.hyperparameters)
+
+    @classmethod
+    def _onset(cls, hparams: HParams) -> float:
+        """The step by which all of a run's penalties have set in."""
+        declared = cls._all_hyperparameters(Regime.FEATURES)
+        marks = (h.name for h in declared if h.marks_onset or ONSET_WORDS.search(h.name))
+        steps = (hparams.get(name) for name in marks)
+        return max((step for step in steps if isinstance(step, int | float)), default=0)
 
     def _scaled(self, x: Tensor) -> Tensor:
         return self.standardise(x) if self.standardise else x

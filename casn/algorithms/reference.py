@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from casn.algorithms.hyperparameters import BALANCE, HParams, Hyperparameter, Range, Regime
 from casn.algorithms.learner import Learner, Task
+from casn.models.scaling import EMBEDDING_LENGTH
 
 ABSENT = -1e4
 """The logit of a class that no training row has. It is finite, and its probability is 0."""
@@ -79,7 +80,7 @@ class Logistic(Reference):
     """
 
     hyperparameters = (
-        Hyperparameter(name="logistic_c", default=1.0, search=Range(1e-4, 10, log=True), above=0),
+        Hyperparameter(name="logistic_c", default=1.0, search=Range(0.1, 3, log=True), above=0),
     )
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
@@ -88,12 +89,15 @@ class Logistic(Reference):
         from threadpoolctl import threadpool_limits
 
         scaled = self._scaled(torch.from_numpy(x).to(self.classifier.bias.device)).cpu().numpy()
+        # At unit length, an embedding takes the same C as a table's standardised numbers.
+        assert self.standardise is not None
+        shrink = np.where(self.standardise.softness.cpu() == 0, 1 / EMBEDDING_LENGTH, 1)
         model = LogisticRegression(C=self.hparams["logistic_c"], max_iter=MAX_ITERATIONS)
         with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
             # As with a network that is still learning, validation judges what it has reached.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model.fit(scaled, y, sample_weight=weights)
+            model.fit(scaled * shrink.astype(np.float32), y, sample_weight=weights)
         # Two classes have a single logit: the second's lead over the first.
         sides = np.array([-0.5, 0.5] if len(self.present) == 2 else [1.0])
-        self._set(self.classifier.weight, sides[:, None] * model.coef_)
+        self._set(self.classifier.weight, sides[:, None] * model.coef_ * shrink)
         self._set(self.classifier.bias, sides * model.intercept_)

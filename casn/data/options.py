@@ -49,7 +49,8 @@ class DataOptions:
     )
     split_values: Mapping[str, Sequence[str]] | None = _key(
         "SPLIT=VALUE",
-        "What the codes in the split column mean, as in `train=0`, or in a spec `{train: 0}`.",
+        "Which codes in the split column mean `train`, `val` and `test`, as in `train=0`, or in "
+        "a spec `{train: 0}`.",
     )
     feature_columns: tuple[str, ...] = _key(
         "NAME", "Columns that are features, whatever they look like.", ()

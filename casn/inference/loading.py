@@ -192,7 +192,7 @@ def _learner(path: Path, header: Header, given: object) -> type[Learner]:
         )
     if name_of(code) != row:
         raise InputError(f"{path} holds {row}, not {code.__name__}. Give that class, or none.")
-    if version != str(code.version):
+    if "version" in vars(code) and version != str(code.version):  # Ours predict as they did.
         log.warning("%s is of version %s of %s, now %s.", path, version, row, code.version)
     return code
 
@@ -209,7 +209,9 @@ def _network(path: Path, header: Header, location: Location | None) -> Network:
     request = _request(path, identity, location, frozen)
     try:
         backbone = (
-            load_text_backbone(request.name) if header.takes_texts else load_backbone(request)
+            load_text_backbone(request.name, "steps" in identity)
+            if header.takes_texts
+            else load_backbone(request)
         )
     except InputError as error:
         cause = str(error).removeprefix("model.backbone ")
@@ -273,7 +275,7 @@ def _compare(
             f"{name} has other weights than the {trained['name']} on whose features {path} was "
             f"trained, so its labels would be wrong. {fix}."
         )
-    for key in ("pixels", "pooling", "tokenizer", "max_tokens"):
+    for key in ("pixels", "pooling", "tokenizer", "max_tokens", "steps"):
         if key in trained and now[key] != trained[key]:
             raise InputError(
                 f"{name} differs in its {key} from the {trained['name']} on which {path} was "

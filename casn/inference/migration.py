@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from casn.errors import InputError
@@ -19,7 +20,8 @@ def migrated(header: Stored, tensors: Tensors) -> tuple[Stored, Tensors]:
     if header["format"] < 3:
         header = _header_3(header, tensors)
         tensors = {_name_3(name): tensor for name, tensor in tensors.items()}
-        if width := header["signature"]["features"]:  # No value was too far outside training.
+        if width := header["signature"]["features"]:  # They clipped and refused no value.
+            tensors["preprocessor.scaler.softness"] = torch.zeros(width)
             tensors |= Limits(width).state_dict(prefix="preprocessor.limits.")
     return {key: value for key, value in header.items() if key != "format"}, tensors
 

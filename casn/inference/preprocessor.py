@@ -1,5 +1,6 @@
 """The first part of a model: all that is done to an example before a member learns from it."""
 
+import itertools
 from dataclasses import replace
 from typing import Self
 
@@ -14,28 +15,8 @@ from casn.inference.limits import Limits
 from casn.inference.signature import Signature
 from casn.models.backbones import Backbone
 from casn.models.network import FrozenBackbone, Network
+from casn.models.scaling import Scaler
 from casn.models.text import TextBackbone
-
-
-class Standardise(nn.Module):
-    """Centres and scales each dimension. The statistics are buffers, so checkpoints keep them."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("std", torch.ones(width))
-
-    def fit(self, x: Tensor) -> None:
-        std, mean = torch.std_mean(x, dim=0, correction=0)
-        self.mean.copy_(mean)
-        # A dimension that is constant up to rounding must not have that rounding amplified.
-        self.std.copy_(torch.where(std > 1e-6 * mean.abs(), std, 1.0))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
 
 
 class Preprocessor(nn.Module):
@@ -44,7 +25,7 @@ class Preprocessor(nn.Module):
     def __init__(self, signature: Signature, frozen: FrozenBackbone | None, precision: str) -> None:
         super().__init__()
         self.signature, self.frozen, self.precision = signature, frozen, precision
-        self.scaler = Standardise(signature.features) if signature.features else None
+        self.scaler = Scaler(signature.features) if signature.features else None
         self.limits = Limits(signature.features) if signature.features else None
 
     @classmethod
@@ -75,9 +56,10 @@ class Preprocessor(nn.Module):
         fitted = cls(signature, network.frozen, precision)
         assert fitted.scaler
         assert fitted.limits
-        fitted.scaler.fit(x := torch.from_numpy(encoded.x[rows]))
+        x = encoded.x[rows]
+        fitted.scaler.fit(x, _widths(signature), embedded=network.identity is not None)
         if not network.identity:
-            fitted.limits.fit(x, one_scale=len(data.columns) < data.x.shape[1])
+            fitted.limits.fit(torch.from_numpy(x), one_scale=len(data.columns) < data.x.shape[1])
         return fitted, encoded
 
     def encode(self, data: Dataset) -> Dataset:
@@ -102,6 +84,16 @@ class Preprocessor(nn.Module):
         if self.signature.shape[0] != 3:  # The built-in digits, which are arrays and no files.
             return 256
         return 8 if device.type != "cuda" else 64 if self.frozen else 128
+
+
+def _widths(signature: Signature) -> list[int]:
+    """Of the encoded features. A column's categories are single flags, and a list is one block."""
+    widths = list(signature.columns.values())
+    if not signature.encoders:
+        return widths
+    pairs = zip(signature.encoders, widths, strict=True)
+    each = ([one.width] if width > 1 else [1] * (one.width + one.flag) for one, width in pairs)
+    return list(itertools.chain(*each))
 
 
 def _input_shape(data: Dataset, network: Network) -> tuple[int, ...]:

@@ -13,12 +13,21 @@ MARGIN = 1.001
 """An exact shift is this much longer than δ, because the constraint is a strict inequality."""
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, the mask of torch's own costs a fifth of a step on features."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return x
+        return x * torch.rand_like(x).ge_(self.p).div_(1 - self.p)
+
+
 class Encoder(nn.Module):
     """φ: features to the mean and log variance of a Gaussian over the cause c."""
 
     def __init__(self, width: int, dropout: float, learn_variance: bool = False) -> None:
         super().__init__()
-        self.hidden = nn.Sequential(nn.Linear(width, HIDDEN_WIDTH), nn.ReLU(), nn.Dropout(dropout))
+        self.hidden = nn.Sequential(nn.Linear(width, HIDDEN_WIDTH), nn.ReLU(), Dropout(dropout))
         self.mean = nn.Linear(HIDDEN_WIDTH, CAUSE_WIDTH)
         fixed = torch.full((CAUSE_WIDTH,), math.log(FIXED_VARIANCE))
         self.fixed_log_variance: Tensor
@@ -26,7 +35,8 @@ class Encoder(nn.Module):
         self.log_variance: nn.Linear | None = None
         if learn_variance:
             # It starts as the fixed variance, so early noise does not drown the mean.
-            self.log_variance = nn.Linear(HIDDEN_WIDTH, CAUSE_WIDTH)
+            with torch.random.fork_rng([]):  # Later layers start as in every other row.
+                self.log_variance = nn.Linear(HIDDEN_WIDTH, CAUSE_WIDTH)
             nn.init.zeros_(self.log_variance.weight)
             nn.init.constant_(self.log_variance.bias, math.log(FIXED_VARIANCE))
 

@@ -12,7 +12,7 @@ from casn.hashing import digest
 from casn.models.names import parse_name
 from casn.models.pretrained.common import architecture_of, hash_weights, loading
 from casn.models.pretrained.hub import load_transformer, quiet_transformers
-from casn.models.pretrained.sentences import POOLINGS, Usage, stated_usage
+from casn.models.pretrained.sentences import POOLINGS, Usage, stated_steps, stated_usage
 
 EXAMPLE = "hf:sentence-transformers/all-MiniLM-L6-v2"
 PROBES = "Good.", "A much Longer text: 12 cafés, naïve tokenizers and 東京, isn't it?"
@@ -26,9 +26,10 @@ class TextBackbone(nn.Module):
 
     architecture = ""
 
-    def __init__(self, network: Any, tokenizer: Any, usage: Usage) -> None:
+    def __init__(self, network: Any, tokenizer: Any, usage: Usage, steps: nn.Sequential) -> None:
         super().__init__()
         self.network, self.tokenizer, self.usage = network, tokenizer, usage
+        self.steps = steps
         self.max_tokens = _max_tokens(network, tokenizer, usage)
         self.pads = True
         """Some networks mix padding into the other tokens, and so take one text at a time."""
@@ -60,6 +61,7 @@ class TextBackbone(nn.Module):
             "tokenizer": digest(vocabulary, self._tokens(PROBES, self.max_tokens)),
             "pooling": " and ".join(self.usage.pooling),
             "max_tokens": self.max_tokens,
+            **({"steps": ", ".join(type(s).__name__ for s in self.steps)} if self.steps else {}),
         }
 
     def _tokens(self, texts: Sequence[str], limit: int) -> list[list[int]]:
@@ -86,13 +88,15 @@ class TextBackbone(nn.Module):
     def of_tokens(self, ids: Tensor, mask: Tensor) -> Tensor:
         """The features of texts (n, length) that are padded on the right, where `mask` is 0."""
         hidden = self.network(input_ids=ids, attention_mask=mask).last_hidden_state.float()
-        return torch.cat(
-            [POOLINGS[mode](hidden, mask[..., None]) for mode in self.usage.pooling], 1
-        )
+        pooled = [POOLINGS[mode](hidden, mask[..., None]) for mode in self.usage.pooling]
+        return self.steps(torch.cat(pooled, 1)).float()
 
 
-def load_text_backbone(name: str) -> TextBackbone:
-    """The encoder in evaluation mode on the CPU, downloaded on first use."""
+def load_text_backbone(name: str, with_steps: bool = True) -> TextBackbone:
+    """The encoder in evaluation mode on the CPU, downloaded on first use.
+
+    A checkpoint says whether it was trained `with_steps`, those that follow the pooling.
+    """
     import transformers
 
     model = parse_name(name)[1]
@@ -109,7 +113,9 @@ def load_text_backbone(name: str) -> TextBackbone:
         # Without its files, transformers makes one that knows no word.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             raise InputError(f"model.backbone {name} has no tokenizer. Save that beside the model.")
-        backbone = TextBackbone(network, tokenizer, stated_usage(model)).eval()
+        usage = stated_usage(model)
+        steps = stated_steps(model, usage) if with_steps else nn.Sequential()
+        backbone = TextBackbone(network, tokenizer, usage, steps).eval()
         backbone.architecture = architecture_of(name)
         alone, padded = backbone(PROBES[:1])[0], backbone(PROBES)[0]
         backbone.pads = bool((alone - padded).norm() <= 1e-4 * alone.norm())

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from casn.algorithms.hyperparameters import REFERENCE_STEPS
 
 SMA_START = 100
 """In a run of `REFERENCE_STEPS`."""
+EMA_SPEED = 4
+"""Half of the average then comes from the latest sixth of the steps."""
 SWAD_WINDOW, SWAD_PATIENCE, SWAD_TOLERANCE = 3, 6, 1.3
 
 
@@ -28,12 +31,13 @@ class Mean:
     steps: int = 0
     weights: list[Tensor] = field(default_factory=list)
 
-    def add(self, other: "Mean") -> None:
+    def add(self, other: "Mean", speed: int = 1) -> None:
+        """The other's steps count `speed` times."""
         if not self.steps:
             self.weights = [one.clone() for one in other.weights]
         elif other.steps:
-            for mean, one in zip(self.weights, other.weights, strict=True):
-                mean.lerp_(one, other.steps / (self.steps + other.steps))
+            kept = self.steps / (self.steps + speed * other.steps)
+            get_ema_multi_avg_fn(kept)(self.weights, other.weights, None)
         self.steps += other.steps
 
 
@@ -51,7 +55,7 @@ class Averager:
     """Whether further training could not change the average."""
 
     def __init__(self, model: nn.Module, steps: int) -> None:
-        self.model, self.steps = model, steps
+        self.live, self.steps = weights_of(model), steps
         self.means: list[Mean] = []
         self.losses: list[float] = []
 
@@ -70,7 +74,7 @@ class Averager:
     def applied(self, for_good: bool) -> Iterator[None]:
         """The model has the averaged weights."""
         average = self.average()
-        weights = weights_of(self.model) if average.steps else []
+        weights = self.live if average.steps else []
         live = [one.clone() for one in weights]
         _copy(weights, average.weights)
         yield
@@ -90,10 +94,18 @@ class SMA(Averager):
     def after_step(self, step: int) -> None:
         if step >= max(1, round(SMA_START * self.steps / REFERENCE_STEPS)):
             self.means = self.means or [Mean()]
-            self.means[0].add(Mean(1, weights_of(self.model)))
+            self.means[0].add(Mean(1, self.live))
 
     def average(self) -> Mean:
         return self.means[0] if self.means else Mean()
+
+
+class EMA(SMA):
+    """A moving average whose memory grows with the run, so it needs no setting for any length."""
+
+    def after_step(self, step: int) -> None:
+        self.means = self.means or [Mean()]
+        self.means[0].add(Mean(1, self.live), EMA_SPEED)
 
 
 class SWAD(Averager):
@@ -110,7 +122,7 @@ class SWAD(Averager):
 
     def after_step(self, step: int) -> None:
         if step:
-            self.means[-1].add(Mean(1, weights_of(self.model)))
+            self.means[-1].add(Mean(1, self.live))
 
     def before_evaluation(self, live_loss: Callable[[], float]) -> dict[str, float]:
         if not self.means[-1].steps:
@@ -150,7 +162,7 @@ class SWAD(Averager):
         return next(i for i, loss in enumerate(reversed(self.losses)) if loss <= threshold)
 
 
-AVERAGERS: dict[str, type[Averager]] = {"none": Averager, "sma": SMA, "swad": SWAD}
+AVERAGERS: dict[str, type[Averager]] = {"none": Averager, "ema": EMA, "sma": SMA, "swad": SWAD}
 
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:

@@ -1,7 +1,9 @@
 """What training a network and fitting a reference row have in common."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,9 +19,13 @@ from casn.data.loaders import make_loader
 from casn.data.splits import Splits
 from casn.inference.checkpoint import Checkpoint, Header
 from casn.inference.preprocessor import Preprocessor
+from casn.metrics import ACCURACY, METRICS, Metric, mean_of_defined
 from casn.models.backbones import stated_in_full
 from casn.models.network import Network
 from casn.training.evaluation import Evaluation, Evaluator
+
+LEAST_GAIN = 0.002
+"""In a validation score, for a run to go on. It is a fifth of a point."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +45,11 @@ class TrainerConfig:
     """Whether images come from the pixel cache, to be augmented on the device."""
     domains_per_step: int | None = None
     """None, or at least the number of training domains, means all."""
+    metric: Metric = ACCURACY
+    patience: int | None = None
+    """The evaluations without a better validation score after which the run ends."""
+    by_val_domains: bool = True
+    """Whether the fold's validation domains give that score, if it has any."""
     preprocessor: Preprocessor | None = None
     """That of the model which this run is to join as a member. By default it fits its own."""
 
@@ -65,10 +76,36 @@ class BaseTrainer(ABC):
         )
         self.step = 0
         """The next one."""
+        self.best: dict[str, float] = {}
+        self.waited = 0
+
+    def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
+        """Train, pausing at each evaluation with `algorithm` as it was measured."""
+        config = self.config
+        onset = max(1, config.algorithm._onset(config.hparams))
+        with closing(self._evaluations(between_steps)) as evaluations:
+            for evaluation in evaluations:
+                # A penalty must get the whole patience to act.
+                self.waited += evaluation.step > onset
+                # The loss shows progress where the metric is coarse, or near its best.
+                for metric in (config.metric, METRICS["log_loss"]) if evaluation.step else ():
+                    merit = self.merit(evaluation, metric)
+                    if merit > self.best.get(metric.name, -math.inf) + LEAST_GAIN:
+                        self.best[metric.name], self.waited = merit, 0
+                yield evaluation
+                if self.waited == config.patience:
+                    return
+
+    def merit(self, evaluation: Evaluation, metric: Metric) -> float:
+        """Its validation score, signed so that more is better."""
+        splits = self.splits
+        domains = (self.config.by_val_domains and splits.val_domains) or splits.validation
+        score = mean_of_defined(evaluation.scores["out"][name][metric.name] for name in domains)
+        return -math.inf if score is None else metric.merit(score)
 
     @abstractmethod
-    def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
-        """Train to the end, pausing at each evaluation with `algorithm` as it was measured."""
+    def _evaluations(self, between_steps: Callable[[], None] | None) -> Generator[Evaluation]:
+        """Up to the last step."""
 
     def checkpoint(self, step: int) -> Checkpoint:
         """A copy of the model, at the pause for this step."""
@@ -98,7 +135,7 @@ class BaseTrainer(ABC):
 
     def state(self) -> dict[str, Any]:
         """Taken between steps, it lets a new trainer of the same run end as this one would."""
-        return {"step": self.step}
+        return {"step": self.step, "best": dict(self.best), "waited": self.waited}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.step = state["step"]
+        self.step, self.best, self.waited = state["step"], state["best"], state["waited"]

@@ -1,6 +1,6 @@
 """One run of a reference row, which is fitted to all its rows at once and takes no batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 import torch
 
@@ -51,7 +51,7 @@ class Fitter(BaseTrainer):
         rows, seed = self.pool[::every], derive_seed("network", self.config.seed)
         self.algorithm.fit(self.data.x[rows], self.data.y[rows], self.weights[::every], seed)
 
-    def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
+    def _evaluations(self, between_steps: Callable[[], None] | None) -> Generator[Evaluation]:
         self.fit()
         for step in [step for step in self.evaluated if step >= self.step]:
             self.algorithm.grow((step + 1) / self.config.steps)

@@ -11,7 +11,6 @@ from casn.algorithms.reference import Reference
 from casn.data.dataset import Dataset, ImageFolder, TextTable
 from casn.data.images.feature_cache import features_of
 from casn.folds import Fold
-from casn.metrics import ACCURACY, Metric, mean_of_defined
 from casn.training.base import TrainerConfig
 from casn.training.fitting import Fitter
 from casn.training.process import isolated
@@ -28,7 +27,6 @@ def fit(
     fold: Fold,
     config: TrainerConfig,
     device: torch.device = CPU,
-    metric: Metric = ACCURACY,
 ) -> "Model":
     """The model at the step that validates best, or of several such at the latest.
 
@@ -40,11 +38,9 @@ def fit(
     with isolated(device):
         trainer, best = new_trainer(data, fold, config, device), -math.inf
         for evaluation in trainer.train():
-            scores = evaluation.scores["out"]
-            score = mean_of_defined(scores[d][metric.name] for d in fold.validate or fold.train)
-            merit = -math.inf if score is None else metric.merit(score)
-            if merit >= best:
-                best, kept = merit, trainer.checkpoint(evaluation.step)
+            if (merit := trainer.merit(evaluation, config.metric)) >= best:
+                kept = trainer.checkpoint(evaluation.step)
+                best = merit if evaluation.step else -math.inf  # Step 0 has hardly trained.
         # Built anew, it has no optimiser, and is the model that its checkpoint would give.
         factory = config.network.trainable
         return assemble(kept, config.algorithm, trainer.preprocessor, factory, device)

@@ -44,11 +44,9 @@ class Trainer(BaseTrainer):
 
         # Every generator starts afresh: a reused worker must not remember its last run.
         # A user's algorithm may draw from any of them.
-        seed = derive_seed("network", config.seed)
-        for seed_generator in (torch.default_generator.manual_seed, np.random.seed, random.seed):
-            seed_generator(seed)
-        if device.type == "cuda":  # torch.manual_seed would reset every GPU's.
-            torch.cuda.manual_seed(seed)
+        self.seed = derive_seed("network", config.seed)
+        for seed_generator in (self._seed_torch, np.random.seed, random.seed):
+            seed_generator(self.seed)
         shape, backbone = self.loader.shape, None
         if factory := config.network.trainable:
             backbone = Featurizer(factory.build(shape[0]), shape, config.precision, device)
@@ -74,7 +72,12 @@ class Trainer(BaseTrainer):
         can keep glibc from using a freed batch's memory again.
         """
 
-    def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
+    def _seed_torch(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":  # torch.manual_seed would reset every GPU's.
+            torch.cuda.manual_seed(seed)
+
+    def _evaluations(self, between_steps: Callable[[], None] | None) -> Generator[Evaluation]:
         last, flushed = self.config.steps - 1, sys.float_info.min / 2 == 0
         # Adam's moments for dead units decay into denormals, which slow a CPU many times.
         torch.set_flush_denormal(True)
@@ -96,6 +99,7 @@ class Trainer(BaseTrainer):
         if step in (0, self.probe_steps):
             for parameter in self.probed:
                 parameter.requires_grad_(step > 0)
+        self._seed_torch(self.seed + 1 + step)  # All rows drop out the same units.
         for name, value in _checked(self.algorithm.update(x, y, step)).items():
             self.losses[name].append(value.item() if value.is_cpu else value.clone())
         self.averager.after_step(step)
@@ -106,12 +110,10 @@ class Trainer(BaseTrainer):
                 return loss
             raise DivergedError(f"the validation loss was not finite at step {step}")
 
-        # The caller may draw random numbers too.
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            logged = self.averager.before_evaluation(live_loss)
-            with self.averager.applied(for_good=step == self.config.steps - 1):
-                evaluation = self.evaluate(step)
-                yield replace(evaluation, metrics=evaluation.metrics | logged)
+        logged = self.averager.before_evaluation(live_loss)
+        with self.averager.applied(for_good=step == self.config.steps - 1):
+            evaluation = self.evaluate(step)
+            yield replace(evaluation, metrics=evaluation.metrics | logged)
         self.losses.clear()
 
     def batches(self) -> Generator[tuple[Tensor, Tensor]]:

@@ -8,8 +8,8 @@ from casn.algorithms.learner import Task
 from casn.algorithms.registry import ALGORITHMS
 from casn.data.dataset import FeatureTable
 from casn.data.splits import make_splits
-from casn.inference.preprocessor import Standardise
 from casn.models.network import Network
+from casn.models.scaling import Scaler
 from casn.training import TrainerConfig
 from casn.training.trainer import Trainer
 
@@ -35,7 +35,7 @@ def algorithm(hparams):
 
     def make(row, classes=4, domains=3, **changes):
         torch.manual_seed(0)
-        task = Task(input_shape=(8,), classes=classes, domains=domains, scaler=Standardise(8))
+        task = Task(input_shape=(8,), classes=classes, domains=domains, scaler=Scaler(8))
         return ALGORITHMS[row](task, hparams(row, **changes)).double()
 
     return make

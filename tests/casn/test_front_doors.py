@@ -16,7 +16,7 @@ import casn
 from casn.__main__ import main
 
 folder, seen = sys.argv[1], {}
-heavy = {"torch", "ray", "mlflow", "pandas", "numpy", "pydantic", "matplotlib", "tune.spec"}
+heavy = {"torch", "ray", "mlflow", "pandas", "pydantic", "matplotlib", "tune.spec"}
 for words in (["--help"], ["status", folder], ["best", folder, "--spec", folder + ".yaml"]):
     sys.argv[1:] = words
     try:

@@ -7,7 +7,6 @@ columns, but must keep every figure that it had.
 import io
 import json
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import mlflow
@@ -31,6 +30,8 @@ SWEEPS = {
 ROWS = {"raw": "boosting", "named": "wide", "backbones": "logistic@other"}
 """The row to refit, where it is not the best one."""
 WORDING = {"notes", "answer", "basis", "retrain", "mlflow_url"}
+JUDGEMENT = {"low", "high", "verdict", "intervals"}
+"""These follow from the figures by the rules of the day."""
 OTHER_CPUS = 1e-4
 """They round differently."""
 each_sweep = pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def answer(*path):
 def assert_keeps(now, then, where="answer"):
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
-        for key in then.keys() - WORDING:
+        for key in then.keys() - WORDING - JUDGEMENT:
             assert_keeps(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), where
@@ -114,25 +115,18 @@ def test_the_mlflow_store_alone_gives_them_too(output_of, tmp_path, name):
 
 
 @pytest.mark.parametrize("release", SWEEPS)
-def test_more_seeds_leave_the_stored_trials_and_their_runs_as_they_are(
-    output_of, run_here, mlflow_runs, brief_report
-):
-    def files():
-        return {path.stem: path.read_bytes() for path in folder.glob("trials/*.json")}
+def test_no_new_trial_joins_those_of_an_older_version_and_none_is_lost(run_here):
+    def files(pattern):
+        return {path.name: path.read_bytes() for path in folder.glob(f"{pattern}trials/*.json")}
 
-    def runs():
-        found = mlflow_runs(folder, "table")[1]
-        return [(run.data.tags["casn.trial"], run.info.run_id) for run in found]
-
-    folder = Path.cwd() / "sweeps/table"
-    spec = casn.load_spec("table.yaml")
-    old_files, old_runs = files(), runs()
-    ran = run_here(casn.load_spec(spec, {"seeds": [*spec.seeds, 9]}), folder)
-    output_of("sync", folder)
-    assert {trial.seed for trial in ran} == {9}
-    assert old_files.items() < files().items()
-    assert set(old_runs) < set(runs())
-    assert Counter(key for key, _ in runs()) == Counter(files().keys())
+    folder, spec = Path.cwd() / "sweeps/table", casn.load_spec("table.yaml", {"seeds": [9]})
+    old, rows = files(""), list(casn.load_results(folder).trials.algorithm.unique())
+    with pytest.raises(casn.InputError, match="--redo"):
+        run_here(spec, folder)
+    assert files("") == old
+    ran = run_here(spec, folder, redo=rows)
+    assert {trial.row for trial in ran} == set(rows)
+    assert files("set-aside/*/") == old
 
 
 @pytest.mark.parametrize(

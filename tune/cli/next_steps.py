@@ -13,7 +13,7 @@ from analysis.record.reader import read_record
 from analysis.record.sweep import Record
 from analysis.record.wording import wrapped
 from analysis.selection.final import choose_final
-from analysis.tables.answer import Answer, more_seeds
+from analysis.tables.answer import Answer
 from analysis.tables.build import build_table
 from analysis.tables.significance import compare
 
@@ -37,7 +37,7 @@ def next_steps(record: Record, path: Path, program: str, again: str | None, same
     steps["Browse the trials in MLflow:"] = f"{program} ui {folder}"
     if Answer(compare([build_table(record)])[0]).needs_seeds:
         command = again or f"run {same}, and add"
-        option = more_seeds(record.manifest.plan.seeds)
+        option = f"--set seeds.within={record.manifest.metric.margin:g}"
         steps["Add seeds for a surer answer:"] = f"{command} {option}"
     with suppress(ResultsError):  # Where trials diverged, there may be no row to train.
         checkpoint = shlex.quote(f"{record.manifest.name}.safetensors")
@@ -53,7 +53,7 @@ def sweep_command(
     """The user's command without its seeds. None if it has a login, which must stay out of logs."""
     words = ["sweep", str(spec)]
     for setting in settings:
-        if setting.partition("=")[0].strip().lower() != "seeds":
+        if setting.partition("=")[0].strip().lower().partition(".")[0] != "seeds":
             words += ["--set", setting]
     for option, value in options.items():
         if value is not None:

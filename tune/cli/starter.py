@@ -12,16 +12,13 @@ import numpy as np
 from PIL import Image
 
 from analysis.record.rules import TrainingDomain, ValidationDomains
-from analysis.record.wording import joined
 from analysis.selection.spec_writer import check_new, comment, setting, write_new
-from casn.algorithms.casn import LAMBDA
-from casn.algorithms.hyperparameters import Range
-from casn.algorithms.registry import NETWORKS, REFERENCES
+from casn.algorithms.registry import NETWORKS
 from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder, TextTable
 from casn.data.images.decode import large_images
 from casn.data.open import examine_dataset, open_dataset
 from casn.data.options import DataOptions
-from casn.data.problems import Findings, counted, listed
+from casn.data.problems import Findings, listed
 from casn.data.splits import MIN_DOMAIN_SIZE, TRAIN
 from casn.errors import InputError
 from casn.folds import Earlier, orders_of
@@ -29,7 +26,8 @@ from casn.metrics import METRICS
 from tune.search.plan import make_plan
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
-from tune.spec.resolve import TEXT_MODEL, default_train_on, given_sides, resolve
+from tune.spec.resolve import TEXT_MODEL, default_train_on, given_sides, rare_class, resolve
+from tune.spec.schema import Spec
 from tune.spec.yaml_file import parse_yaml
 
 MOST_HELD_OUT = 6
@@ -39,14 +37,15 @@ SAMPLED = 50
 SHOWN_COLUMNS = 40
 SIZES, SMALL_SHARE = (100, 50, 20), 0.02
 """Domains under one of these sizes are left out if they hold no more than this of the examples."""
-UNEVEN = 4
-"""Accuracy hides a class if another is this many times its size: with two, at a fifth or less."""
 KINDS = {"number": "numbers", "category": "categories", "list": "lists of numbers"}
 """By how a feature's kind begins."""
-DOMAINS_PER_STEP = 8
-DELTA = {"low": 0.3, "high": 30, "log": True}
-"""The encoder sets the scale of c, so M falls at another δ on each data set. This spans the
-paper's range and the study's wide one (docs/results.md), and needs no trial run."""
+ON_SMALL_IMAGES = {
+    "search.trials": 2,
+    "train.steps": 501,
+    "train.eval_every": 100,
+    "space.batch_size": 32,
+}
+"""A network that trains from scratch needs a GPU for its default budget, which is DomainBed's."""
 log = logging.getLogger("casn")
 
 
@@ -77,22 +76,18 @@ def write_starter(
         section["mnist"] = _as_seen_from(output, options.mnist, section["mnist"])
     small = _is_small(data)
     metric, why_metric = (metric, "") if metric else _metric(data)
-    balance, why_balance = _balance(data, metric) or (None, "")
     others = ", ".join(name for name in METRICS if name != metric)
-    body = [
+    proposed = [
         *_model(data, small),
         "",
-        *_rows(data, has_features=not small),
+        comment("A test domain is held out: models are trained without it, and then scored on it."),
+        *_domains(data),
         "",
         comment(f"The score that picks the best settings. Others: {others}."),
         setting("metric", metric, why_metric and f"{why_metric}."),
-        "",
-        *_budget(small, len(data.domains)),
-        *_space(small),
-        *([setting("  balance", balance, why_balance)] if balance else []),
     ]
-    spec = load_spec(parse_yaml("\n".join(body), "The spec") | {"dataset": dataset, "data": given})
-    spec = resolve(spec, data)
+    settings = parse_yaml("\n".join(proposed), "The spec") | {"dataset": dataset, "data": given}
+    spec = resolve(load_spec(settings, ON_SMALL_IMAGES if small else None), data)
     plan = make_plan(spec, resolve_rows(spec), data)
     write_new(
         output,
@@ -104,11 +99,12 @@ def write_starter(
             *(["data:"] if section else []),
             *(setting(f"  {key}", value) for key, value in section.items()),
             *map(comment, read := [*_columns(data), *(f"Note: {one}." for one in data.notes)]),
-            *body,
+            *proposed,
+            "",
+            *_defaults(spec),
         ],
     )
-    told = {f"metric to {metric}": why_metric, f"space.balance to {balance}": why_balance}
-    choices = [f"The spec sets {what} ({why})." for what, why in told.items() if why]
+    choices = [f"The spec sets metric to {metric} ({why_metric})."] * bool(why_metric)
     for line in (*read, *choices, *_order(data)):
         log.info("%s", line)
     return output, sum(plan.budgets[cell.row] for cell in plan.cells)
@@ -133,26 +129,7 @@ def _metric(data: Dataset) -> tuple[str, str]:
     if data.subgroup is not None:
         return "worst_group", "the data has subgroups"
     # Unlike AUROC, balanced accuracy is defined even where a split has no example of that class.
-    return ("balanced_accuracy", rare) if (rare := _rare_class(data)) else ("accuracy", "")
-
-
-def _balance(data: Dataset, metric: str) -> tuple[str, str] | None:
-    """The sampling that serves the metric, and its reason."""
-    if metric == "worst_group" and data.subgroup is not None:
-        return "subgroups", "training draws each pair of class and subgroup equally often"
-    if METRICS[metric].gains_from_balance and _rare_class(data):
-        return "classes", "training draws each class equally often"
-    return None
-
-
-def _rare_class(data: Dataset) -> str | None:
-    """A phrase on the rarest, if accuracy hides it. Of given splits, only train rows count."""
-    labels = data.y if data.split is None else data.y[data.split == TRAIN]
-    present, sizes = np.unique(labels, return_counts=True)
-    if not len(sizes) or sizes.max() < UNEVEN * sizes.min():
-        return None
-    name = data.classes[present[sizes.argmin()]]
-    return f"the class {name} is rare, with {sizes.min():,} of {counted(len(labels), 'example')}"
+    return ("balanced_accuracy", rare) if (rare := rare_class(data)) else ("accuracy", "")
 
 
 def _columns(data: Dataset) -> list[str]:
@@ -213,30 +190,8 @@ def _model(data: Dataset, small: bool) -> list[str]:
     ]
 
 
-def _rows(data: Dataset, has_features: bool) -> list[str]:
-    domains, left = _domains(data)
-    possible = [name for name, row in NETWORKS.items() if row.min_domains <= left]
-    variants = [name for name in ("base", "irm", "mmd") if f"casn-{name}" in possible]
-    others = [name for name in possible if name != "erm" and not name.startswith("casn-")]
-    references = list(REFERENCES) if has_features else []
-    notes = ["What to compare. erm is standard training, the baseline to beat."]
-    if references:
-        notes.append(f"{joined(references)} are simple models that train no network.")
-    if others:
-        notes.append(f"You can add: {', '.join(others)}.")
-    needs = "Each is trained and scored." if left > 1 else "irm and mmd need two training domains."
-    return [
-        *map(comment, notes),
-        setting("algorithms", ["erm", "casn", *references]),
-        setting("exogeneity", variants, f"The variants of CaSN. {needs}"),
-        "",
-        comment("A test domain is held out: models are trained without it, and then scored on it."),
-        *domains,
-    ]
-
-
-def _domains(data: Dataset) -> tuple[list[str], int]:
-    """The lines that say which domains do what, and the fewest that train."""
+def _domains(data: Dataset) -> list[str]:
+    """The lines that say which domains do what."""
     if data.split is not None and TRAIN not in data.split:
         raise InputError(
             f"{data.name} has no train examples. Check `data.split_values`, or pool the splits."
@@ -259,41 +214,29 @@ def _domains(data: Dataset) -> tuple[list[str], int]:
         lines.append(setting("val_domains", validates, "Only for validation."))
     rule = ValidationDomains.name if validates else TrainingDomain.name
     lines.append(setting("selection", rule, "Settings are chosen without the held-out domain."))
-    return lines, len(trains) - (not set(trains).isdisjoint(scored))
+    return lines
 
 
-def _budget(small: bool, domains: int) -> list[str]:
-    steps, trials = (501, 2) if small else (1001, 3)
-    train = {"steps": steps, "eval_every": 100}
-    if domains > 2 * DOMAINS_PER_STEP:
-        train["domains_per_step"] = DOMAINS_PER_STEP
+def _defaults(spec: Spec) -> list[str]:
+    """What the spec would get without these lines, written down so that users can change it."""
+    others = [name for name in NETWORKS if name != "erm" and not name.startswith("casn-")]
+    train = spec.train.model_dump(include={"steps", "eval_every", "patience", "domains_per_step"})
+    searches = resolve_rows(spec)["casn-base"].row.space
     return [
-        comment("A budget for a laptop. DomainBed, the usual benchmark, takes 3 seeds, 20 trials"),
-        comment(f"and 5,001 steps, with eval_every {100 if small else 300} and no `space`."),
-        comment("You can add seeds or trials to a finished sweep. Other steps need a new --out."),
-        setting("seeds", [0, 1, 2], "A verdict needs 3. More can show smaller differences."),
-        comment("A trial is one training run. Each algorithm gets this many per domain and seed."),
-        comment("Add early_stopping: true to stop trials that validate badly."),
-        setting("search", {"method": "random", "trials": trials}),
-        setting("train", train, "Validate every 100 steps."),
+        comment("What to compare. erm is standard training, the baseline to beat."),
+        comment(f"You can add: {', '.join(others)}."),
+        setting("algorithms", spec.algorithms),
+        setting("exogeneity", spec.exogeneity, "The variants of CaSN."),
         "",
-    ]
-
-
-def _space(small: bool) -> list[str]:
-    search = LAMBDA.search
-    assert isinstance(search, Range)
-    lambdas = setting("lambda", {"low": search.low, "high": search.high, "log": search.log})
-    return [
-        comment("What to search. Give one value, a list of choices, or a range with low and high."),
-        "space:",
-        f"  {comment('Whatever is left out keeps its default search. For lambda, that is:')}",
-        f"  {comment(lambdas)}",
-        f"  {comment('How far CaSN shifts the features. The right size depends on the data.')}",
-        setting("  delta", DELTA),
-        setting("  batch_size", 32, "For each training domain.")
-        if small
-        else setting(
-            "  lr", {"low": 3e-4, "high": 3e-3, "log": True}, "High, as training is short."
+        setting("seeds", spec.seeds, "{within: 1} adds more until the answer is known to ±1."),
+        comment("A trial is one training run. Each algorithm gets this many per domain and seed."),
+        setting("search", {"method": spec.search.method, "trials": spec.search.trials}),
+        comment("You can add seeds or trials to a finished sweep. Other steps need a new --out."),
+        setting("train", {key: value for key, value in train.items() if value}),
+        "",
+        comment(
+            "What to search: one value, a list of choices, or a range. Among the defaults are:"
         ),
+        *(comment(setting(f"  {name}", searches[name])) for name in ("lambda", "delta", "lr")),
+        setting("space", spec.space),
     ]

@@ -135,24 +135,27 @@ def _form(preprocessor: Preprocessor) -> _Form:
             traced={"image": pixels},
         )
     assert preprocessor.scaler is not None
-    mean, std = preprocessor.scaler.mean.numpy(), preprocessor.scaler.std.numpy()
+    mean, std = (
+        preprocessor.scaler.mean.numpy(),
+        preprocessor.scaler.std.nan_to_num(posinf=0).numpy(),
+    )
     x = (mean + std * rng.normal(size=(64, len(mean)))).astype(np.float32)
     if not signature.columns:
         return _Form(
             preprocessing=f"`x` is float32 (n, {len(mean)}): the features in the order of "
-            "training. The model does the standardising.",
+            "training. The model does the scaling.",
             probes=x,
             feed={"x": x},
             traced={"x": x},
         )
     columns = Columns(signature, f"{INNER}x", OUTPUTS)
     probes, feed = columns.probes(x)
-    fills = "fills gaps, codes categories and standardises"
+    fills = "fills gaps, codes categories and scales"
     return _Form(
         preprocessing="Each input is a raw column; `columns` has its name in the table. Numbers "
         "are float32, with NaN for a gap. They are in the column's `units`, and categories are "
         "strings. Each string in `missing` is a gap. The model "
-        + (f"{fills}." if signature.encoders else "standardises. A row with a gap gets no label."),
+        + (f"{fills}." if signature.encoders else "scales. A row with a gap gets no label."),
         probes=probes,
         feed=feed,
         traced={"x": x},

@@ -46,7 +46,7 @@ def row_conditions(row: Row) -> dict[str, Any]:
 def dotted(spec: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each key of a spec as `--set` names it, with its value."""
     for key, value in spec.items():
-        if isinstance(value, dict) and key != "space":
+        if isinstance(value, dict) and key not in ("space", "seeds"):
             yield from ((f"{key}.{name}", one) for name, one in value.items())
         else:
             yield key, value
@@ -71,4 +71,5 @@ def new_trial(manifest: Manifest, cell: Cell, index: int, hparams: dict[str, Any
         selection=manifest.settings.selection,
         metric=manifest.settings.metric,
         tie_tolerance=manifest.tie_tolerance,
+        earliest_step=0 if manifest.regime == "fine-tuning" else 1,  # DomainBed lets step 0 win.
     )

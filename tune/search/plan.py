@@ -60,7 +60,7 @@ def lay_out(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> Pla
         )
     grid = spec.search.method == "grid"
     per_cell = sum(grid_bound(row) if grid else _draws(spec, row) for row in rows.values())
-    _check_count(spec, per_cell * len(spec.seeds), test_domains, splitter.pool)
+    _check_count(spec, per_cell * len(spec._first_seeds), test_domains, splitter.pool)
 
     folds = list(map(splitter.fold, test_domains))
     least = min(folds, key=lambda fold: len(fold.train))
@@ -78,7 +78,7 @@ def lay_out(spec: Spec, rows: Mapping[str, AlgorithmSpec], data: Dataset) -> Pla
         budgets={name: len(grids[name]) if grid else _draws(spec, rows[name]) for name in rows},
         grids=grids,
         test_domains=test_domains,
-        seeds=sorted(spec.seeds),
+        seeds=sorted(spec._first_seeds),
     )
 
 
@@ -136,7 +136,7 @@ def _check_domains(spec: Spec, data: Dataset, folds: list[Fold]) -> None:
                 )
     if data.group is None and data.split is None:
         return
-    for fold, seed in itertools.islice(itertools.product(folds, spec.seeds), TRIED):
+    for fold, seed in itertools.islice(itertools.product(folds, spec._first_seeds), TRIED):
         lacking = sorted(set(fold.test) - splits_of(spec, data, fold.test, seed).oracle.keys())
         if lacking and RULES[spec.selection].uses_test_data:
             problem = f"{spec.selection} needs val rows, and {lacking[0]} has none."
@@ -175,7 +175,7 @@ def splits_of(spec: Spec, data: Dataset, held_out: Sequence[str], seed: int) -> 
 def _check_subpopulations(spec: Spec, data: Dataset) -> None:
     if RULES[spec.selection].needs_whole_runs:
         raise spec_error(spec, f"{spec.selection} needs a held-out domain. Remove selection.")
-    splits = splits_of(spec, data, (), spec.seeds[0])
+    splits = splits_of(spec, data, (), spec._first_seeds[0])
     if untested := [name for name in splits.train if name not in splits.test]:
         raise spec_error(
             spec,

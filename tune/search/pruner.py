@@ -10,16 +10,12 @@ from typing import Any
 
 from analysis.record.rules import own_rule
 from analysis.record.schema import Trial
-from casn.algorithms.registry import ALGORITHMS
 from casn.metrics import METRICS
-from tune.search.space import AlgorithmSpec
 
 REDUCTION = 2
 """η: one in this many trials passes a rung."""
 RUNGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 """As shares of the run. docs/performance.md says how these were chosen."""
-ONSET_WORDS = ("anneal", "warmup", "warm_up")
-"""In a user's algorithm, one of these in a hyperparameter's name does what `marks_onset` does."""
 
 
 def rungs(steps: int, eval_every: int) -> list[int]:
@@ -33,21 +29,11 @@ def schedule(steps: int, eval_every: int) -> dict[str, Any]:
     return {"rungs": rungs(steps, eval_every), "reduction": REDUCTION}
 
 
-def penalty_onset(row: AlgorithmSpec, hparams: Mapping[str, Any]) -> float:
-    """The step by which all of the trial's penalties have set in."""
-    words = () if row.algorithm in ALGORITHMS else ONSET_WORDS
-    onsets = (
-        hparams.get(h.name, 0)
-        for h in row.hyperparameters
-        if not h.options and (h.marks_onset or any(word in h.name for word in words))
-    )
-    return max(onsets, default=0)
-
-
 def score(trial: Trial, step: int) -> float:
     """The best validation score up to that step, signed so that more is better."""
     scores, merit = own_rule(trial).scores(trial), METRICS[trial.metric].merit
-    return max((merit(one) for seen, one in scores.items() if seen <= step), default=-math.inf)
+    eligible = (one for seen, one in scores.items() if trial.earliest_step <= seen <= step)
+    return max(map(merit, eligible), default=-math.inf)
 
 
 def thresholds(

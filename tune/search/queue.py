@@ -10,7 +10,7 @@ from analysis.record.schema import Cell, Trial, canonical
 from analysis.record.sweep import Record
 from tune.events import Listener, TrialResult
 from tune.search.conditions import new_trial
-from tune.search.pruner import penalty_onset, thresholds
+from tune.search.pruner import thresholds
 from tune.search.samplers import (
     new_study,
     random_batch_size,
@@ -164,10 +164,8 @@ class TrialQueue(Listener):
     def _thresholds(self, trial: Trial) -> dict[int, float]:
         if not (halving := self.record.manifest.halving):
             return {}
-        known, onset = (
-            self.record.groups[trial.cell],
-            penalty_onset(self.rows[trial.row], trial.hparams),
-        )
+        known = self.record.groups[trial.cell]
+        onset = self.rows[trial.row].code.algorithm._onset(trial.hparams)
         earlier = [known[i] for i in range(self._awaited(trial.index))]
         return thresholds(onset, earlier, halving, self.train.eval_every)
 

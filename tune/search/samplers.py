@@ -1,4 +1,4 @@
-"""Which configuration a trial gets. It depends on the algorithm, the seed and the trial's index,
+"""Which configuration a trial gets. It depends on the seed and the trial's index,
 and under TPE on the validation scores of earlier trials in its own cell."""
 
 import itertools
@@ -38,8 +38,8 @@ def random_batch_size(row: AlgorithmSpec, seed: int, index: int) -> int:
 
 
 def _draw(row: AlgorithmSpec, seed: int, index: int, name: str) -> Value:
-    # A stream for each, so that changing one range leaves the other draws as they were.
-    return row.space[name].draw(random.Random(derive_seed(row.algorithm, seed, index, name)))
+    # A stream for each name: all rows draw alike, and one range moves no other's draws.
+    return row.space[name].draw(random.Random(derive_seed(seed, index, name)))
 
 
 def grid_bound(row: AlgorithmSpec) -> int:
@@ -89,9 +89,7 @@ def tpe_config(
 
     study, states = study or new_study(), optuna.trial.TrialState
     distributions = {name: _distribution(search) for name, search in row.space.items()}
-    study.sampler = optuna.samplers.TPESampler(
-        n_startup_trials=0, seed=derive_seed(row.algorithm, seed, index)
-    )
+    study.sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=derive_seed(seed, index))
     for trial in history[len(study.get_trials(deepcopy=False, states=[states.COMPLETE])) :]:
         # A default can lie outside its search, as a weight decay of 0 does on a log scale.
         params = {k: row.space[k].nearest(v) for k, v in trial.hparams.items() if k in row.space}

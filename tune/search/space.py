@@ -37,7 +37,6 @@ class AlgorithmSpec:
 
     @property
     def algorithm(self) -> str:
-        """It seeds the search, so that its rows draw alike, under any name and on any backbone."""
         return self.row.algorithm
 
     @property

@@ -15,7 +15,8 @@ from casn.data.builtin.registry import BUILT_IN
 from casn.errors import InputError, ProblemsError, suggest
 from casn.folds import SPLITTERS
 from casn.models.names import names_function
-from tune.spec.schema import Section, Spec, spec_error
+from tune.spec.defaults import spec_defaults
+from tune.spec.schema import Section, SeedsUntil, Spec, spec_error
 from tune.spec.yaml_file import read_spec_file
 
 MAX_STEPS = 10_000_000
@@ -42,7 +43,7 @@ def load_spec(
     Example:
         >>> spec = casn.load_spec({"dataset": "rotated-digits"}, {"search.trials": 5})
         >>> spec.search.trials, spec.seeds
-        (5, [0, 1, 2])
+        (5, [0, 1, 2, 3, 4])
     """
     origin, base = "spec", Path.cwd()
     if isinstance(source, Spec):
@@ -68,15 +69,35 @@ def load_spec(
         frame = take_frame(settings)
     elif isinstance(source, Spec) and settings["dataset"] != source.dataset:
         frame = None
+    spec = _validated(settings, origin)
+    unset = {key: value for key, value in spec_defaults(spec).items() if not is_set(spec, key)}
+    if RULES[spec.selection].needs_whole_runs:
+        unset["train.patience"] = None
+    for key, value in unset.items():
+        _override(settings, key, value)
+    given, spec = spec, _validated(settings, origin)
+    for key in unset:  # They stay defaults, which a resumed sweep or another `model` replaces.
+        section, _, name = key.rpartition(".")
+        if not is_set(given, key):
+            (getattr(spec, section) if section else spec).model_fields_set.discard(name)
+    spec._origin, spec._base, spec._frame = origin, base, frame
+    _check_combination(spec)
+    return spec
+
+
+def is_set(spec: Spec, key: str) -> bool:
+    """Whether a key such as `train.steps` was given, and is no mere default."""
+    section, _, name = key.rpartition(".")
+    return name in (getattr(spec, section) if section else spec).model_fields_set
+
+
+def _validated(settings: dict[str, Any], origin: str) -> Spec:
     try:
-        spec = Spec.model_validate(settings)
+        return Spec.model_validate(settings)
     except ValidationError as error:
         errors = [one for one in error.errors() if one["type"] != "default_factory_not_called"]
         problems = dict.fromkeys(f"{origin}: {_explain(one)}" for one in errors[:10])
         raise ProblemsError("\n".join(problems)) from None
-    spec._origin, spec._base, spec._frame = origin, base, frame
-    _check_combination(spec)
-    return spec
 
 
 def _plain(value: Any) -> Any:
@@ -122,6 +143,8 @@ def _explain(error: ErrorDetails) -> str:
     key, kind, given = ".".join(path), error["type"], error["input"]
     if kind == "extra_forbidden":
         return f"{key} is not a key of the spec. {_suggest_key(path)}"
+    if kind == "missing" and key == "seeds.within":
+        return "seeds.within is missing. Give it, as in {within: 1}, or list the seeds."
     if kind == "missing":
         return f"{key} is missing. Give an image folder, a table or {', '.join(BUILT_IN)}."
     if kind == "value_error":
@@ -132,7 +155,7 @@ def _explain(error: ErrorDetails) -> str:
         keys = ", ".join(_section(path).model_fields)
         return f"{key} must be a mapping with keys from {keys}, not {given!r}."
     if kind == "list_type" and key == "seeds":
-        return f"seeds must list the seeds, as in [0, 1, 2], not {given!r}."
+        return f"seeds must list the seeds, as in [0, 1, 2], or be {{within: 1}}, not {given!r}."
     expected = error["msg"].replace("Input should", "must").split(", unable")[0]
     return f"{key} {expected}, not {given!r}."
 
@@ -140,7 +163,7 @@ def _explain(error: ErrorDetails) -> str:
 def _section(path: list[str]) -> type[Section]:
     section: Any = Spec
     for name in path:
-        section = section.model_fields[name].annotation
+        section = SeedsUntil if name == "seeds" else section.model_fields[name].annotation
     return section
 
 

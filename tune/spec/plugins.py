@@ -58,7 +58,7 @@ def load_user_code(entry: str, folders: Iterable[Path]) -> Code:
             if folder
             else None
         )
-    version = f"{algorithm.version}-{digest(sources)[:8]}"
+    version = f"{algorithm.version}-{digest(sources, Algorithm.version)[:8]}"
     return Code(algorithm, version, pickled, _files(local, folder))
 
 

@@ -16,6 +16,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    TypeAdapter,
     create_model,
     model_validator,
 )
@@ -23,6 +24,7 @@ from pydantic import (
 from analysis.record.rows import backbone_label
 from analysis.record.rules import RULES, TrainingDomain, ValidationDomains
 from analysis.record.schema import Manifest
+from analysis.tables.seeds import FIRST_SEEDS
 from casn.data.options import KEYS, DataOptions
 from casn.errors import InputError
 from casn.folds import SPLITTERS
@@ -96,6 +98,10 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 def _unless_all(value: Any) -> Any:
     return None if _lower(value) == "all" else value
+
+
+def _unless_none(value: Any) -> Any:
+    return None if _lower(value) == "none" else value
 
 
 def _held_out(value: Any) -> Any:
@@ -266,7 +272,8 @@ class SearchSection(Section):
     """`random` draws each trial's hyperparameters at random. `tpe` is Optuna's sampler, which
     learns from the cell's earlier trials. `grid` tries every combination in `space`."""
     trials: Count = 20
-    """The number of trials in each cell. A grid takes its size from `space` instead."""
+    """The number of trials in each cell. A grid takes its size from `space` instead. Default: 3 on
+    tables and fixed features, and else 20"""
     early_stopping: bool = False
     """Stop the trials that validate badly before they end. It needs the selection rule
     `training-domain` or `validation-domains`."""
@@ -279,9 +286,15 @@ class TrainSection(Section):
     """How each trial trains."""
 
     steps: Count = 5001
-    """The number of training steps in a trial."""
+    """The most training steps in a trial. Default: 1001 on tables and fixed features, or a multiple
+    for over 45,000 examples, and else 5001"""
     eval_every: Count = 300
-    """The number of steps between two evaluations. Only an evaluated step can be selected."""
+    """The number of steps between two evaluations. Only an evaluated step can be selected.
+    Default: a twentieth of the default `steps` on tables and fixed features, and else 300"""
+    patience: Annotated[Count | None, BeforeValidator(_unless_none)] = None
+    """A trial ends after so many evaluations in which neither its validation score nor its
+    validation loss got better by 0.002, or with `none` at its last step. It is off under `oracle`
+    and `leave-one-domain-out`. Default: 3 on tables and fixed features, and else `none`"""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     """The precision of the backbone: `fp32`, `bf16`, or `auto` for bf16 where the workers' hardware
     has it. Heads and penalties always run in fp32."""
@@ -292,7 +305,7 @@ class TrainSection(Section):
     CPU."""
     domains_per_step: Annotated[Count | None, BeforeValidator(_unless_all)] = None
     """How many training domains each step draws a batch from. Lower it if you have hundreds.
-    Default: `all`"""
+    Default: `all`, or 8 if the data has over 16 domains"""
 
 
 class ResourcesSection(Section):
@@ -333,6 +346,20 @@ class TrackingSection(Section):
     """Log each cell's winner as an MLflow model."""
 
 
+class SeedsUntil(Section):
+    within: Annotated[Amount, Field(gt=0)]
+    at_most: Annotated[Count, Field(ge=FIRST_SEEDS)] = 20
+
+
+SEED_LIST = TypeAdapter(Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct])
+
+
+def _seeds(value: Any) -> Any:
+    """By the value's kind, as a union's errors would speak of both."""
+    mapping = isinstance(value, dict | SeedsUntil)
+    return SeedsUntil.model_validate(value) if mapping else SEED_LIST.validate_python(value)
+
+
 class Spec(Section):
     """A checked description of a sweep. Get one from `load_spec`.
 
@@ -350,7 +377,8 @@ class Spec(Section):
     algorithms: Annotated[list[str | NamedRow], BeforeValidator(_algorithms)] = ["erm", "casn"]
     """The rows to compare. An entry is a built-in name, your own `module:Class`, or a named row: an
     algorithm listed again with its own settings, as in `{name: wide-delta, algorithm: casn-base,
-    space: {delta: [3, 10]}}`. `casn` stands for one row for each variant in `exogeneity`."""
+    space: {delta: [3, 10]}}`. `casn` stands for one row for each variant in `exogeneity`. Default:
+    `[erm, casn]`, and on tables and fixed features also `majority`, `logistic` and `boosting`"""
     exogeneity: Annotated[
         list[Annotated[Literal["base", "irm", "mmd"], AnyCase]], Distinct, Listed
     ] = ["base", "irm", "mmd"]
@@ -372,9 +400,11 @@ class Spec(Section):
     else `others`"""
     val_domains: Names | None = None
     """Domains that only validate, and never train."""
-    seeds: Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct] = [0, 1, 2]
+    seeds: Annotated[list[int] | SeedsUntil, BeforeValidator(_seeds)] = [0, 1, 2]
     """The sweep is repeated for each seed, which has its own split, initial weights, batches and
-    search."""
+    search. `{within: 1, at_most: 20}` starts with 5 seeds, and adds more until the average
+    difference of each CaSN variant is known to ±1 in the table's unit. Default: `[0, 1, 2, 3, 4]`
+    on tables and fixed features, and else `[0, 1, 2]`"""
     selection: Annotated[str, _one_of(RULES), AnyCase] = Field(default_factory=_default_rule)
     """The rule that picks each trial's step and each cell's winner. `training-domain` validates on
     a part of each training domain, `validation-domains` on `val_domains`, and
@@ -401,6 +431,10 @@ class Spec(Section):
     """The folder against which its paths were resolved, where its algorithms are looked for."""
     _frame: Any = PrivateAttr(None)
     """The DataFrame that was given as `dataset`, if one was."""
+
+    @property
+    def _first_seeds(self) -> list[int]:
+        return self.seeds if isinstance(self.seeds, list) else list(range(FIRST_SEEDS))
 
 
 def spec_error(spec: Spec, message: str) -> InputError:

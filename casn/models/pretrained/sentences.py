@@ -5,10 +5,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from casn.errors import InputError
 
@@ -30,6 +31,7 @@ POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     ),
 }
 """From tokens (n, length, width) and a mask (n, length, 1), padded on the right, to (n, width)."""
+ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid")
 FLAGS = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean"}
 """Older files have a flag for each pooling, and these have other names there."""
 
@@ -40,6 +42,9 @@ class Usage:
     """The results of several stand side by side."""
     max_tokens: int | None = None
     lower_case: bool = False
+    steps: tuple[dict[str, str], ...] = ()
+    """The modules after the pooling, as modules.json lists them."""
+    declared: bool = False
 
 
 def stated_usage(model: str) -> Usage:
@@ -48,7 +53,7 @@ def stated_usage(model: str) -> Usage:
     if not modules:
         return Usage()
     modes: list[str] = []
-    for module in (one for one in modules if one["type"].endswith(".Pooling")):
+    for module in (one for one in modules if _kind(one) == "Pooling"):
         config = _read(model, f"{module['path']}/config.json")
         if config is None:
             raise InputError(
@@ -65,10 +70,55 @@ def stated_usage(model: str) -> Usage:
         tuple(modes or ["mean"]),
         settings.get("max_seq_length"),
         bool(settings.get("do_lower_case")),
+        tuple(one for one in modules if _kind(one) not in ("Transformer", "Pooling")),
+        declared=True,
     )
 
 
+class Normalize(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.normalize(x, dim=1)
+
+
+def stated_steps(model: str, usage: Usage) -> nn.Sequential:
+    """What the model does to its pooled tokens. One that asks for anything else is refused."""
+
+    def refuse(what: str) -> NoReturn:
+        raise InputError(
+            f"hf:{model} declares {what}, which CaSN cannot apply. Use another backbone."
+        )
+
+    settings = _read(model, "config_sentence_transformers.json") if usage.declared else None
+    if (settings or {}).get("default_prompt_name"):
+        refuse("a default prompt")
+    steps = nn.Sequential()
+    for module in usage.steps:
+        if _kind(module) == "Normalize":
+            steps.append(Normalize())
+        elif _kind(module) == "Dense":
+            config = _read(model, f"{module['path']}/config.json") or {}
+            weights = _file(model, f"{module['path']}/model.safetensors")
+            activation = config.get("activation_function", "").rpartition(".")[2]
+            if not weights or activation not in ACTIVATIONS:
+                refuse("a Dense step without model.safetensors, or with an unusual activation")
+            linear = nn.Linear(config["in_features"], config["out_features"], config["bias"])
+            stored = safetensors.torch.load_file(weights)
+            linear.load_state_dict({key.removeprefix("linear."): v for key, v in stored.items()})
+            steps.extend([linear, getattr(nn, activation)()])
+        else:
+            refuse(f"the step {module['type']}")
+    return steps
+
+
+def _kind(module: dict[str, str]) -> str:
+    return module["type"].rpartition(".")[2]
+
+
 def _read(model: str, file: str) -> Any:
+    return json.loads(path.read_bytes()) if (path := _file(model, file)) else None
+
+
+def _file(model: str, file: str) -> Path | None:
     """None if the model has no such file."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -78,8 +128,8 @@ def _read(model: str, file: str) -> Any:
         if try_to_load_from_cache(model, file) is None:  # The cache also knows what is absent.
             log.warning(
                 "The hub could not be asked for %s of %s, so the model is taken to have none. "
-                "If it states a pooling of its own, download all of it.",
+                "If it has one, download all of the model.",
                 *(file, model),
             )
         return None
-    return json.loads(path.read_bytes()) if path.is_file() else None
+    return path if path.is_file() else None

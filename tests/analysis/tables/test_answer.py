@@ -33,9 +33,18 @@ def answer(cli, write_sweep, trial):
     return run
 
 
-def test_no_gain_is_said_plainly_but_not_as_proof(answer):
-    said = answer({"casn-base": -0.01}, NOISY)
-    assert ("no better" in said, "large gain" in said) == (True, True)
+@pytest.mark.parametrize(
+    ("gain", "noise", "words"),
+    [
+        (0.1, STEADY, "helped.* 10.0 points"),
+        (-0.1, STEADY, "worse.* 10.0 points"),
+        (0, STEADY, "the same.* 1.0 point"),
+        (-0.12, NOISY, "no better.* 0.4 points"),  # −12 + 4.303 · 5 / √3
+        (-0.01, NOISY, "not clearly.* 11.4 points"),
+    ],
+)
+def test_the_answer_has_the_verdict_and_its_size(answer, gain, noise, words):
+    assert re.search(words, answer({"casn-base": gain}, noise))
 
 
 def test_a_lead_without_proof_is_not_called_no_better(answer):
@@ -45,7 +54,7 @@ def test_a_lead_without_proof_is_not_called_no_better(answer):
 
 def test_other_algorithms_that_won_or_lost_are_named(answer):
     said = answer({"casn-base": 0, "boosting": 0.1, "irm": -0.1})
-    assert re.search("CaSN [^.]*no better.*boosting [^.]*better.*irm [^.]*worse", said)
+    assert re.search("CaSN [^.]*the same.*boosting [^.]*better.*irm [^.]*worse", said)
 
 
 def test_a_variant_without_a_verdict_is_named_and_not_written_off(answer):
@@ -60,22 +69,16 @@ def test_the_whole_text_fits_a_terminal_and_has_no_verdict_on_the_combined_row(a
     assert ["| casn " in part for part in answer.out.split("###")] == [True, False]
 
 
-@pytest.mark.parametrize(("gain", "words"), [(0, "exactly"), (-0.1, "10.0 points below")])
-def test_a_difference_that_never_changes_is_named(answer, gain, words):
-    said = answer({"casn-base": gain}, (0, 0, 0))
-    assert re.search(f"{words}.* every seed", said)
+@pytest.mark.parametrize("gain", [0, -0.1])
+def test_a_difference_that_never_changes_is_named(answer, gain):
+    assert "every seed" in answer({"casn-base": gain}, (0, 0, 0))
 
 
 @pytest.mark.parametrize("row", ["casn-base", "irm"])
 @pytest.mark.parametrize(
     ("gain", "noise", "needed"), [(0, NOISY, True), (0, STEADY, False), (0.1, STEADY, False)]
 )
-def test_seeds_are_needed_while_a_large_gain_is_open(answer, row, gain, noise, needed):
+def test_seeds_are_needed_while_an_interval_is_wider_than_a_point(answer, row, gain, noise, needed):
     answer({row: gain}, noise)
     (comparison,) = compare([build_table(open_record(answer.folder))])
     assert Answer(comparison).needs_seeds == needed
-
-
-@pytest.mark.parametrize("gain", [-0.2, 0.2])
-def test_majority_is_named_only_if_it_won(answer, gain):
-    assert ("majority" in answer({"casn-base": 0, "majority": gain})) == (gain > 0)

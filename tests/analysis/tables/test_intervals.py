@@ -1,15 +1,11 @@
-import math
-import re
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from analysis.tables.intervals import detectable_gain, interval_of_minima
-from analysis.tables.significance import describe_sensitivity
+from analysis.tables.intervals import interval_of_minima
 
-ALPHA = 0.025
-"""Of each of the two intervals of a report with one rival."""
+ALPHA = 0.05
+"""Of a plain interval."""
 
 
 def sweeps(ours, theirs, noise=(1, 1), split=0, model=0, seeds=3, count=2000):
@@ -66,14 +62,14 @@ def test_ten_points_are_found_with_three_seeds(domains):
     for name, (ours, theirs, how) in gains(domains).items():
         low, high = interval_of_minima(*sweeps(ours, theirs, **how), ALPHA)
         assert np.mean(low > 0) >= 0.8, name
-        assert np.mean((low <= 10) & (high >= 10)) >= 0.96, name
+        assert np.mean((low <= 10) & (high >= 10)) >= 0.93, name
 
 
-@pytest.mark.parametrize(("domains", "seeds"), [(4, 3), (12, 3), (50, 3), (4, 10)])
+@pytest.mark.parametrize(("domains", "seeds"), [(4, 3), (12, 3), (50, 3), (4, 5), (4, 10)])
 def test_the_interval_covers_the_truth(domains, seeds):
     for name, (ours, theirs, how) in hard_cases(domains).items():
         low, high = interval_of_minima(*sweeps(ours, theirs, seeds=seeds, **how), ALPHA)
-        assert np.mean((low <= 0) & (high >= 0)) >= 0.95, name
+        assert np.mean((low <= 0) & (high >= 0)) >= 0.93, name
 
 
 def test_a_clear_worst_domain_has_its_paired_t_interval():
@@ -85,31 +81,3 @@ def test_a_clear_worst_domain_has_its_paired_t_interval():
 def test_many_seeds_find_a_small_gain_on_many_tied_domains():
     low, _ = interval_of_minima(*sweeps([1.5] * 50, [0] * 50, seeds=40, count=100), ALPHA)
     assert np.mean(low > 0) >= 0.9
-
-
-def test_the_detectable_gain_has_the_closed_form_of_two_degrees_of_freedom():
-    # There the t test misses a shift d with the chance t / sqrt(t² + 2) · exp(−d² / (t² + 2)).
-    t = stats.t.isf(ALPHA / 2, 2)
-    shift = math.sqrt((t**2 + 2) * math.log(t / math.sqrt(t**2 + 2) / 0.2))
-    assert detectable_gain(3, 1, ALPHA, 0.8) == pytest.approx(shift / math.sqrt(3), rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("seeds", "rivals", "domains"), [(3, 1, 2), (3, 1, 50), (3, 12, 4), (5, 3, 4), (10, 1, 12)]
-)
-@pytest.mark.parametrize("step", [0, 1, 30])
-def test_the_gains_that_are_announced_are_found(seeds, rivals, domains, step):
-    sentence = describe_sensitivity(seeds, rivals, domains)
-    average, worst = map(float, re.findall(r"([\d.]+)\spoints", sentence))
-    means = step * np.arange(domains)
-    ours, theirs = sweeps(means, means, seeds=seeds)
-    low, _ = interval_of_minima(ours + worst, theirs, ALPHA / rivals)
-    assert np.mean(low > 0) >= 0.78
-    ours, theirs = ours.mean(1, keepdims=True), theirs.mean(1, keepdims=True)
-    low, _ = interval_of_minima(ours + average, theirs, ALPHA / rivals)
-    assert 0.77 <= np.mean(low > 0) <= 0.93
-
-
-def test_no_gain_is_announced_where_there_will_be_no_verdict():
-    assert describe_sensitivity(3, 0, 4) is None
-    assert re.findall(r"[\d.]*\d", describe_sensitivity(2, 1, 4)) == ["3", "2"]  # Seeds, no gain.

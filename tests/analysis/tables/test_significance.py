@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import casn
 from analysis.record.rows import Row
 from analysis.tables.build import Estimate, Table, TableRow
+from analysis.tables.seeds import seeds_needed
 from analysis.tables.significance import compare
 
 
@@ -42,8 +44,11 @@ SURE = [[60, 70.1, 80.2], [89.7, 94.8, 99.9]]
 """Ahead of ERM by 9.85, 9.95 and 10.05 on average."""
 
 
-def simulated(scores):
-    """The table of scores[row, domain, seed]. The first row is ERM."""
+ROWS = ["erm", "casn-base", "casn-irm", "casn-mmd", "coral", "irm"]
+
+
+def simulated(scores, **changes):
+    """The table of scores[row, domain, seed], for the first of ROWS."""
 
     def figure(values):
         return Estimate(
@@ -51,56 +56,108 @@ def simulated(scores):
         )
 
     lines = []
-    for number, row in enumerate(scores):
+    for name, row in zip(ROWS, scores, strict=False):
         singles = [figure(domain) for domain in row]
         worst = min(singles, key=lambda one: one.mean)
-        name, average = f"row{number}" if number else "erm", figure(row.mean(0))
         lines.append(
             TableRow(
                 of=Row(name=name, algorithm=name),
                 budget=1,
                 domains=singles,
-                average=average,
+                average=figure(row.mean(0)),
                 worst=worst,
                 singles=singles,
             )
         )
-    words = {"name": "", "dataset": "", "selection": "training-domain"}
+    words = {"name": "", "dataset": "", "selection": "training-domain", **changes}
     return Table(
         **words, seeds=scores.shape[2], ddof=1, domains=[], lines=lines, setup=[], caveats=[]
     )
 
 
-def reports(count, means, noise, seeds, seed):
-    """With an effect of each seed on each domain that all rows share, as a data split has."""
+def sweeps(count, means, noise, seeds, seed, together=0):
+    """Scores with an effect of each seed on each domain that all rows share, as a data split has.
+
+    `together` is the size of one that moves all of a row's domains alike.
+    """
     rng, means = np.random.default_rng(seed), np.array(means, dtype=float)[..., None]
     for _ in range(count):
         shared = rng.normal(size=(means.shape[1], seeds))
         own = rng.normal(size=(*means.shape[:2], seeds)) * np.array(noise)[:, None, None]
-        yield compare([simulated(means + shared + own)])[0].contrasts
+        yield means + shared + own + together * rng.normal(size=(len(means), 1, seeds))
+
+
+def reports(*arguments, **options):
+    return (compare([simulated(one)])[0].contrasts for one in sweeps(*arguments, **options))
+
+
+def covers(difference, truth=0):
+    return difference.low <= truth <= difference.high
 
 
 @pytest.mark.parametrize(
-    ("means", "noise", "seeds"),
+    ("means", "noise", "seeds", "together"),
     [
-        ([[96, 91, 98, 84]] * 4, [1, 1, 1, 1], 3),
-        ([[80] * 4] * 4, [3, 0.1, 0.1, 0.1], 3),  # ERM's worst domain is then just its unluckiest.
-        ([[80]] * 12, [1] * 6 + [4] * 6, 3),
-        ([[80, 80]] * 2, [1, 1], 5),
+        ([[96, 91, 98, 84]] * 5, [1] * 5, 3, 0),
+        ([[80] * 4] * 5, [3, 0.1, 0.1, 0.1, 0.1], 3, 0),  # ERM's worst is just its unluckiest.
+        ([[80, 82, 85]] * 5, [0.5] * 5, 5, 3),
     ],
 )
-def test_without_a_true_difference_at_most_one_report_in_twenty_has_a_verdict(means, noise, seeds):
-    found = [
-        {d.verdict for one in contrasts for d in (one.average, one.worst)}
-        for contrasts in reports(1000, means, noise, seeds, seed=0)
-    ]
-    assert np.mean(["better" in one for one in found]) <= 0.035
-    assert np.mean([one != {"no detectable difference"} for one in found]) <= 0.05
+def test_without_a_true_difference_one_interval_in_twenty_misses(means, noise, seeds, together):
+    found = list(reports(1000, means, noise, seeds, 0, together))
+    assert np.mean([all(covers(one.average) for one in its[:3]) for its in found]) >= 0.93
+    assert 0.93 <= np.mean([covers(its[3].average) for its in found]) <= 0.97
+    assert np.mean([covers(one.worst) for its in found for one in its]) >= 0.93
+
+
+@pytest.mark.parametrize(("rows", "noise"), [(2, 0.5), (2, 1), (4, 0.5), (4, 0.8)])
+def test_intervals_that_stop_by_their_width_still_cover(rows, noise):
+    held, counts = [], []
+    for scores in sweeps(400, [[80]] * rows, [0.2] * rows, 20, 3, together=noise):
+        seeds, needed = 0, 5
+        while needed > seeds:
+            seeds, table = needed, simulated(scores[..., :needed], seeds_stop=True)
+            needed = seeds_needed(table, within=1, at_most=20)
+        averages = [one.average for one in compare([table])[0].contrasts]
+        assert seeds == 20 or max(one.half_width for one in averages) <= 1
+        held.append(all(map(covers, averages)))
+        counts.append(seeds)
+    assert np.mean(held) >= 0.93
+    assert len(set(counts)) > 3
+
+
+def test_the_seeds_needed_do_not_depend_on_who_leads():
+    for scores in sweeps(30, [[80, 70]] * 4, [1] * 4, 5, 4):
+        leads = np.array([[0, 0, 0, 0], [0, 5, -5, 0.7]])[..., None, None]
+        needed = [seeds_needed(simulated(scores + one, seeds_stop=True), 2, 20) for one in leads]
+        assert needed[0] == needed[1]
+
+
+def test_a_row_that_is_no_variant_of_casn_widens_no_interval():
+    (scores,) = sweeps(1, [[80, 70]] * 6, [1] * 6, 5, 5)
+    found = [compare([simulated(scores[:rows])])[0].contrasts for rows in (4, 5, 6)]
+    intervals = [[(one.average, one.worst) for one in its] for its in found]
+    assert intervals[0] == intervals[1][:3]
+    assert intervals[1] == intervals[2][:4]
+
+
+@pytest.mark.parametrize(
+    ("leads", "verdict"),
+    [
+        ([-0.1, 0, 0.1], "the same"),  # 4.3 standard errors are 0.25.
+        ([-0.5, 0, 0.5], "no detectable difference"),
+        ([0.3, 0.6, 0.9], "no detectable difference"),  # It reaches from −0.1 to 1.3.
+        ([0.3, 0.4, 0.5], "better"),
+    ],
+)
+def test_the_same_needs_an_interval_around_0_and_within_a_point(leads, verdict):
+    (contrast,) = compare([simulated(80 + np.array([[[0, 0, 0]], [leads]]))])[0].contrasts
+    assert contrast.average.verdict == verdict
 
 
 def test_the_worst_interval_covers_the_truth_where_rows_fail_on_different_domains():
     found = [c.worst for (c,) in reports(1000, [[70, 70, 70], [90, 73, 74]], [3, 1], 3, seed=1)]
-    assert np.mean([one.low <= 3 <= one.high for one in found]) >= 0.975
+    assert np.mean([one.low <= 3 <= one.high for one in found]) >= 0.95
     assert all(one.low <= one.estimate <= one.high for one in found)
 
 
@@ -109,14 +166,22 @@ def test_a_real_gain_is_found():
     assert np.mean([one.average.verdict == one.worst.verdict == "better" for one in found]) > 0.9
 
 
-def test_the_average_has_a_paired_t_interval_for_its_share_of_the_family(verdicts):
-    found = verdicts({"erm": ERM, "one": SURE, "two": AHEAD})
-    expected = stats.ttest_rel(np.mean(SURE, 0), np.mean(ERM, 0)).confidence_interval(1 - 0.05 / 4)
-    assert found["one"]["average"] == pytest.approx(
-        {"verdict": "better", "estimate": 9.95, "low": expected.low, "high": expected.high}
-    )
-    assert found["two"]["average"]["verdict"] == "better"
-    assert re.search("one.*two.*better.*erm", verdicts.answer)
+def test_only_the_variants_of_casn_share_their_chance_of_error(verdicts):
+    found = verdicts({"erm": ERM, "casn-base": SURE, "casn-irm": AHEAD, "one": SURE})
+    test = stats.ttest_rel(np.mean(SURE, 0), np.mean(ERM, 0))
+    results = casn.load_results(verdicts.folder).verdicts().set_index(["algorithm", "statistic"])
+    for row, interval, level in ("casn-base", "joint", 0.975), ("one", "plain", 0.95):
+        low, high = test.confidence_interval(level)
+        expected = {"verdict": "better", "low": low, "high": high, "interval": interval}
+        assert found[row]["average"] == pytest.approx(expected | {"estimate": 9.95})
+        line = results.loc[row, "average"].to_dict()
+        assert line == pytest.approx(expected | {"difference": 9.95, "baseline": "erm"})
+        assert results.interval[row, "worst"] == "plain"
+    assert len(results) == 6
+
+
+def test_majority_gets_no_interval(verdicts):
+    assert verdicts({"erm": ERM, "majority": SURE})["majority"]["average"]["low"] is None
 
 
 def test_the_worst_difference_is_that_of_the_table(verdicts):
@@ -130,10 +195,11 @@ def test_the_worst_difference_is_that_of_the_table(verdicts):
 def test_another_baseline_turns_the_verdict_round(verdicts, cli):
     found = verdicts({"erm": ERM, "one": SURE}, "--baseline", "ONE")
     # With two degrees of freedom, the t quantile at p is (2p − 1) / sqrt(2p(1 − p)).
-    p = 1 - 0.05 / 4
+    p = 1 - 0.05 / 2
     half = (2 * p - 1) / math.sqrt(2 * p * (1 - p)) * 0.1 / math.sqrt(3)
     assert found["erm"]["average"] == pytest.approx(
         {"verdict": "worse", "estimate": -9.95, "low": -9.95 - half, "high": -9.95 + half}
+        | {"interval": "plain"}
     )
     assert re.search("erm .*worse", verdicts.answer)
     refusal = cli("report", verdicts.folder, "--baseline", "ern")
@@ -182,12 +248,12 @@ def test_the_combined_row_gets_no_verdict_even_at_the_baselines_budget(verdicts)
 def test_the_answer_names_the_rows_that_it_could_not_judge(verdicts):
     scores = {"erm": ERM, "one": [[51, 58, 70], [80, 88, 90]], "two": SURE}
     verdicts(scores, budgets={"two": 2})
-    assert re.findall(r"\b(?:one|two|trials)\b", verdicts.answer) == ["two", "trials"]
+    assert re.search("two.*trials", verdicts.answer)
 
 
 def test_a_row_without_an_interval_counts_as_a_planned_comparison(verdicts):
-    verdicts({"erm": ERM, "one": SURE, "two": AHEAD}, drop=["two-a-0-0"])
-    assert verdicts.table["comparison"]["intervals"] == 4
+    verdicts({"erm": ERM, "casn-base": SURE, "casn-irm": AHEAD}, drop=["casn-irm-a-0-0"])
+    assert verdicts.table["comparison"]["intervals"] == 2
 
 
 def test_without_erm_it_asks_for_a_baseline(verdicts):
@@ -196,14 +262,15 @@ def test_without_erm_it_asks_for_a_baseline(verdicts):
 
 
 def test_several_sweeps_share_one_family(verdicts, cli):
-    alone = verdicts({"erm": ERM, "one": SURE}, name="first")["one"]["average"]
-    both = verdicts({"erm": ERM, "one": SURE}, verdicts.folder, name="second")["one"]["average"]
-    assert verdicts.table["comparison"]["intervals"] == 4
+    scores = {"erm": ERM, "casn-base": SURE}
+    alone = verdicts(scores, name="first")["casn-base"]["average"]
+    both = verdicts(scores, verdicts.folder, name="second")["casn-base"]["average"]
+    assert verdicts.table["comparison"]["intervals"] == 2
     assert both["low"] < alone["low"]
 
 
 def test_the_table_of_a_sweep_ends_in_the_answer(verdicts, cli):
     verdicts({"erm": ERM, "one": SURE})
     text = cli("report", verdicts.folder).out
-    assert " [+9.6, +10.3] | better " in text
+    assert re.search(r" \[\+9.7, \+10.2\] plain +\| better ", text)
     assert " ".join(text.split()).endswith(verdicts.answer)

@@ -2,25 +2,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from casn.inference.preprocessor import Standardise
-from casn.models.heads import Encoder, Intervener
+from casn.models.heads import Dropout, Encoder, Intervener
 
 
 def weight_shapes(network):
     return [tuple(p.shape) for p in network.parameters() if p.ndim == 2]
 
 
-def test_standardise_by_hand():
-    standardise = Standardise(3)
-    standardise.fit(torch.tensor([[1.0, -10.0, 1e-9], [5.0, 10.0, 3e-9]]))
-    assert_close(standardise(torch.tensor([[7.0, -5.0, 5e-9]])), torch.tensor([[2.0, -0.5, 3.0]]))
-
-
-@pytest.mark.parametrize("values", [(0.0, 0.0), (3.0, 3.0), (1.0, 1.0000001)])
-def test_a_constant_dimension_is_centred_but_not_scaled(values):
-    standardise = Standardise(1)
-    standardise.fit(torch.tensor(values)[:, None])
-    assert standardise(torch.tensor([[values[0] + 2]])).item() == pytest.approx(2)
+def test_dropout_zeroes_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    layer, x = Dropout(0.25), torch.full((200, 200), 3.0)
+    assert layer(x).unique().tolist() == [0, 4]
+    assert (layer(x) == 0).float().mean() == pytest.approx(0.25, abs=0.01)
+    assert layer.eval()(x).equal(x)
 
 
 def test_layer_widths():

@@ -6,10 +6,8 @@ import pytest
 
 import casn
 from analysis.record.reader import read_record
-from analysis.record.rows import Row
 from analysis.record.schema import Trial
 from tune.search import pruner as halving
-from tune.search.space import AlgorithmSpec
 
 STOPPING = {
     "search": {"trials": 8, "early_stopping": True},
@@ -97,9 +95,7 @@ def test_no_trial_is_judged_before_its_penalty_has_set_in(hparams, expected):
         )
         for name, value in hparams.items()
     )
-    onset = halving.penalty_onset(
-        AlgorithmSpec(Row(name="mine", algorithm="mine"), None, declared, {}), hparams
-    )
+    onset = type("Mine", (casn.Algorithm,), {"hyperparameters": declared})._onset(hparams)
     assert (
         list(halving.thresholds(onset, [curve([0.9] * 9)], halving.schedule(801, 100), 100))
         == expected

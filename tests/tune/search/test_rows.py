@@ -154,11 +154,14 @@ def verdicts(cli, folder):
     return {row["algorithm"]: (row["trials"], found.get(row["algorithm"])) for row in table["rows"]}
 
 
-def test_majority_runs_once_and_is_still_judged(small, run_here, cli, tmp_path):
+def test_majority_runs_once_and_gets_no_verdict(small, run_here, cli, tmp_path):
     rows = ["erm", {"name": "guess", "algorithm": "majority"}]
     space = {"balance": "classes", "lr": 0.01, "batch_size": [16], "weight_decay": 0, "dropout": 0}
     run_here(small(algorithms=rows, space=space, seeds=[0, 1, 2]), tmp_path)
-    assert verdicts(cli, tmp_path) == {"erm": (2, None), "guess": (1, "worse")}
+    assert verdicts(cli, tmp_path) == {
+        "erm": (2, None),
+        "guess": (1, "no verdict: always one answer"),
+    }
     assert re.search("configurations: erm .* 1", cli("report", tmp_path).out)
     assert not re.search(
         "majority|guess", str(casn.load_results(tmp_path).table().attrs["warnings"])
@@ -170,14 +173,15 @@ def test_majority_runs_once_and_is_still_judged(small, run_here, cli, tmp_path):
     assert json.loads(cli("train", tmp_path / "best.yaml").out)["hparams"] == {"balance": "classes"}
 
 
-def test_a_grid_judges_only_rows_of_its_baselines_size(small, run_here, cli, tmp_path):
+def test_a_grid_judges_rows_of_any_size_and_states_their_budgets(small, run_here, cli, tmp_path):
     same = {"name": "same", "algorithm": "logistic", "space": {"logistic_c": [0.1, 1]}}
     space, rows = {"lr": [0.003, 0.01]}, ["erm", "majority", "logistic", same]
     run_here(small(algorithms=rows, space=space, seeds=[0, 1, 2], search__method="grid"), tmp_path)
     found = verdicts(cli, tmp_path)
-    assert found["logistic"] == (1, "no verdict: unequal budgets")
-    assert found["majority"] == (1, "worse")
-    assert found["same"] in [(2, "better"), (2, "no detectable difference"), (2, "worse")]
+    judged = {"better", "worse", "the same", "no detectable difference"}
+    assert (found["logistic"][0], found["same"][0]) == (1, 2)
+    assert {found["logistic"][1], found["same"][1]} <= judged
+    assert re.search(r"\| logistic .*1 trial against 2", cli("report", tmp_path).out)
 
     cli("best", tmp_path, "--algorithm", "majority", "--spec", tmp_path / "best.yaml")
     assert json.loads(cli("train", tmp_path / "best.yaml").out)["hparams"] == {"balance": "domains"}

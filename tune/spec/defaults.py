@@ -1,0 +1,21 @@
+"""The defaults that depend on other keys. Those that depend on the data stand in resolve.py."""
+
+from typing import Any
+
+from casn.algorithms.hyperparameters import Regime
+from tune.spec.model import regime_of
+from tune.spec.schema import Spec
+
+ON_FEATURES: dict[str, Any] = {
+    "algorithms": ["erm", "casn", "majority", "logistic", "boosting"],
+    "seeds": [0, 1, 2, 3, 4],
+    "search.trials": 3,
+    "train.steps": 1001,
+    "train.eval_every": 50,
+    "train.patience": 3,
+}
+"""Where a backbone trains, DomainBed's protocol stands."""
+
+
+def spec_defaults(spec: Spec) -> dict[str, Any]:
+    return ON_FEATURES if regime_of(spec) is Regime.FEATURES else {}
