@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 
 import casn
 from casn.algorithms.registry import REFERENCES
@@ -45,8 +44,20 @@ def test_logistic_is_scikit_learns_with_the_domains_weighted_equally(make_fitter
     rows = fitter.pool
     assert list(map(len, fitter.splits.train.values())) == [32, 80]
     weights = np.repeat([56 / 32, 56 / 80], [32, 80])
-    x = StandardScaler().fit(data.x[rows]).transform(data.x)
+    usual = data.x[rows].clip(*np.quantile(data.x[rows], [0.01, 0.99], axis=0))
+    z = (data.x - usual.mean(0)) / usual.std(0)
+    x = z / np.sqrt(1 + (z / 3) ** 2)
     expected = LogisticRegression(C=0.1).fit(x[rows], data.y[rows], weights).predict_proba(x)
+    np.testing.assert_allclose(chances(fitter, data.x), expected, atol=1e-3)
+
+
+def test_logistic_takes_an_embedding_centred_and_of_unit_length(make_fitter, table):
+    data = table(width=64)
+    data.x[:] = 30 * data.x + 7
+    fitter = make_fitter("logistic", data)
+    centred = data.x - data.x[fitter.pool].mean(0)
+    x = centred / np.sqrt(np.square(centred[fitter.pool]).sum(1).mean())
+    expected = LogisticRegression().fit(x[fitter.pool], data.y[fitter.pool]).predict_proba(x)
     np.testing.assert_allclose(chances(fitter, data.x), expected, atol=1e-3)
 
 

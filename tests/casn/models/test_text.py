@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from torch.testing import assert_close
@@ -57,6 +58,35 @@ def test_each_text_gets_the_features_that_it_has_alone(tmp_path, kind, pooling, 
     network = save(tmp_path, kind, pooling=pooling)
     backbone = pickle.loads(pickle.dumps(load_text_backbone(f"hf:{tmp_path}")))
     assert_close(backbone(TEXTS), torch.stack([pool(tokens_of(network, text)) for text in TEXTS]))
+
+
+def declare(folder, *kinds):
+    modules = json.loads((folder / "modules.json").read_text())
+    modules += [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+def test_the_steps_that_a_model_declares_are_applied_in_order(tmp_path):
+    network = save(tmp_path, pooling={"pooling_mode": "cls"})
+    declare(tmp_path, "Dense", "Normalize")
+    weight, bias = torch.randn(4, 16), torch.randn(4)
+    config = {"in_features": 16, "out_features": 4, "bias": True}
+    config["activation_function"] = "torch.nn.modules.activation.Tanh"
+    (tmp_path / "Dense").mkdir()
+    (tmp_path / "Dense/config.json").write_text(json.dumps(config))
+    tensors = {"linear.weight": weight, "linear.bias": bias}
+    safetensors.torch.save_file(tensors, tmp_path / "Dense/model.safetensors")
+    dense = torch.stack([(weight @ tokens_of(network, text)[0] + bias).tanh() for text in TEXTS])
+    expected = dense / dense.norm(dim=1, keepdim=True)
+    assert_close(load_text_backbone(f"hf:{tmp_path}")(TEXTS), expected)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "Dense"])
+def test_a_step_that_cannot_be_applied_is_refused(tmp_path, kind):
+    save(tmp_path, pooling={"pooling_mode": "cls"})
+    declare(tmp_path, kind)
+    with pytest.raises(InputError, match=kind):
+        load_text_backbone(f"hf:{tmp_path}")
 
 
 @pytest.mark.parametrize(("kind", "words"), [("Bert", 8), ("Roberta", 6)])

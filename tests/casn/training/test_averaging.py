@@ -62,6 +62,16 @@ def test_sma_is_the_mean_from_its_start_and_is_what_is_measured(make_trainer, ro
     torch.testing.assert_close(copied(trainer.algorithm), expected, atol=1e-6, rtol=1e-5)
 
 
+def test_ema_weighs_the_kth_weights_by_k_times_its_two_successors(make_trainer):
+    settings = {"steps": 21, "eval_every": 20}
+    saved = by_step(make_trainer("erm", averaging="none", **settings))
+    shares = np.array([k * (k + 1) * (k + 2) for k in range(1, len(saved) + 1)])
+    found = by_step(make_trainer("erm", averaging="ema", **settings))[-1]
+    for key, weights in found.items():
+        expected = np.average([one[key].numpy() for one in saved], 0, shares)
+        np.testing.assert_allclose(weights, expected, atol=1e-6)
+
+
 def test_swad_is_the_mean_over_the_valley_of_a_run_that_overfits(make_trainer, table):
     data = table(size=50, width=32)
     data.y[::3] = 0
