@@ -1,5 +1,5 @@
 # UCI Diabetes 130-US Hospitals (Strack et al., 2014): any readmission, by source of admission.
-dataset: ../../data/diabetes-130.csv.gz
+dataset: ../../../data/diabetes-130.csv.gz
 data:
   label_column: readmitted
   positive: ["<30", ">30"]
@@ -11,20 +11,7 @@ data:
   categorical_columns: [admission_type_id, discharge_disposition_id, diag_1, diag_2, diag_3]
 test_domains: [1, 7]   # Referrals and emergencies, the two largest.
 metric: auroc   # The task is to rank patients by their risk.
-algorithms:
-  - erm
-  - casn
-  - casn-no-m
-  - {name: wide-delta, algorithm: casn-base, space: {delta: {low: 3, high: 30, log: true}}}
-  - groupdro
-  - coral
-  - majority
-  - logistic
-  - boosting
-seeds: [10, 11, 12, 13, 14]
-search: {method: random, trials: 3}
-space:
-  lr: {low: 3e-4, high: 3e-3, log: true}
-train: {steps: 1001, eval_every: 100}
+algorithms: [erm, casn, casn-no-m, logistic]
+seeds: [20, 21, 22]
+search: {trials: 1}
 keep: none
-tracking: {log_models: false}
