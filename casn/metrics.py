@@ -28,11 +28,14 @@ class Answers:
     subgroups: np.ndarray | None
     positive: bool
     """Whether class 1 is the one that the user looks for."""
+    offsets: np.ndarray | int = 0
+    """A final model adds these to the logits before it chooses the class."""
 
     @cached_property
     def predicted(self) -> np.ndarray:
         # argmax takes a NaN for the largest value, which must not count as an answer.
-        return np.where(np.isfinite(self.logits).all(1), self.logits.argmax(1), NO_ANSWER)
+        best = (self.logits + self.offsets).argmax(1)
+        return np.where(np.isfinite(self.logits).all(1), best, NO_ANSWER)
 
     @cached_property
     def correct(self) -> np.ndarray:
@@ -195,9 +198,13 @@ ACCURACY = METRICS["accuracy"]
 
 
 def score(
-    logits: np.ndarray, labels: np.ndarray, subgroups: np.ndarray | None, positive: bool
+    logits: np.ndarray,
+    labels: np.ndarray,
+    subgroups: np.ndarray | None,
+    positive: bool,
+    offsets: np.ndarray | int = 0,
 ) -> Scores:
-    answers = Answers(logits, labels, subgroups, positive)
+    answers = Answers(logits, labels, subgroups, positive, offsets)
     return {name: metric(answers) for name, metric in METRICS.items()}
 
 

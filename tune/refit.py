@@ -11,20 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from analysis.errors import ResultsError
-from analysis.record.rules import own_rule
-from analysis.record.schema import Manifest, Trial
+from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.record.wording import listed
 from analysis.selection.final import FinalChoice, choose_final
 from analysis.selection.retrain import deployment_settings
 from analysis.sources.open import open_record
-from analysis.tables.build import build_table
+from analysis.tables.build import Table, build_table
 from casn.errors import InputError
 from casn.files import write_new
 from casn.hashing import digest
 from casn.inference.checkpoint import Checkpoint, read_checkpoint
+from casn.inference.evaluation import what_to_expect
 from casn.metrics import METRICS
+from casn.training.final import fit_final
 from tune.search.plan import open_data
+from tune.search.queue import TrialRequest
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.loader import load_spec
@@ -32,7 +34,8 @@ from tune.spec.resolve import resolve
 from tune.spec.schema import Spec
 from tune.tracking.models import check_registry, log_final_model
 from tune.tracking.uris import tracking_uri
-from tune.train import Run, check_writable, new_run, warn_of_first_step
+from tune.train import Run, check_writable, new_run
+from tune.trial import describe_error, training_of
 
 CHANGEABLE = (
     "dataset", "model.backbone", "train_domains", "seeds", "resources", "train.precision",
@@ -41,6 +44,7 @@ CHANGEABLE = (
 """Where and on what it runs. The rest is the configuration that the sweep chose."""
 MODEL_NAME = re.compile(r"\w[\w.-]{0,199}")
 """What stands unchanged in a models:/ URI."""
+MEMBERS, MOST_MEMBERS = 5, 100
 log = logging.getLogger("casn")
 
 
@@ -52,17 +56,21 @@ class FinalModel:
     """The row that was trained."""
     hparams: dict[str, Any]
     """Its hyperparameters, by name."""
+    members: list[dict[str, int]]
+    """Each member's `seed`, and the training `step` at which it was saved."""
     seed: int
-    """The seed of the run."""
+    """That of the first member."""
     step: int
-    """The training step at which the model was saved."""
+    """That of the first member."""
     train_domains: list[str]
     """The domains that it was trained on."""
     metric: str
-    """The spec's metric, which chose the step."""
+    """The spec's metric, which chose the steps and the rule for choosing a class."""
     val_score: float
-    """That metric on validation rows of `train_domains` that had not trained. It says
-    nothing of a new domain."""
+    """The members' mean of that metric, each on validation rows of `train_domains` that it had
+    not trained on. It says nothing of a new domain."""
+    held_out: dict[str, float]
+    """The row's score on each held-out domain of the sweep. Those scores chose it."""
     checkpoint: Path
     """The model's file, for `load_model`."""
     model_uri: str | None
@@ -72,7 +80,7 @@ class FinalModel:
     basis: str
     """How the row and the configuration were chosen, in words."""
     caution: str
-    """Why the sweep's score is no forecast for this model, in words."""
+    """The range of `held_out`, and why it is no forecast for this model, in words."""
 
 
 def refit(
@@ -81,6 +89,7 @@ def refit(
     *,
     algorithm: str | None = None,
     register: str | None = None,
+    members: int | None = None,
     include_validation: bool = False,
     overrides: Mapping[str, Any] | None = None,
 ) -> FinalModel:
@@ -96,8 +105,10 @@ def refit(
         algorithm: The row to train, where `"casn"` means its best variant. By default it is the row
             with the best average.
         register: A name under which to add the model to MLflow's model registry.
-        include_validation: Once a first run has chosen the step, train a second time with the
-            validation rows too.
+        members: How many models to train and average, up to 100. By default 5 on tables and fixed
+            features, and 1 where a backbone trains.
+        include_validation: Once a first run has chosen the step and the calibration, train a
+            second time with the validation rows too.
         overrides: Changes to the spec, as for `load_spec`. They can set `dataset`,
             `model.backbone`, `train_domains`, `seeds`, `resources`, `train.precision` and
             `tracking.log_models`.
@@ -124,7 +135,9 @@ def refit(
             f"{register!r} cannot name a registered model. Begin with a letter or a digit, and "
             "use up to 200 of them, -, _ and the full stop."
         )
-    choice = choose_final(record, algorithm)
+    if members is not None and members not in range(1, MOST_MEMBERS + 1):
+        raise InputError(f"members must be from 1 to {MOST_MEMBERS}, not {members!r}.")
+    choice, table = choose_final(record, algorithm), build_table(record)
     spec, row = _final_spec(record, choice, overrides or {})
     if include_validation and default_config(row).get("averaging") == "swad":
         raise InputError(
@@ -137,26 +150,33 @@ def refit(
     log.info("%s", basis)
     data = open_data(spec)
     run = new_run(resolve(spec, data), data, row, spec._first_seeds[0])
-    for doubt in _doubts(record, choice, run.context.manifest):
+    for doubt in (*_doubts(record, choice, run.context.manifest), *table.majority_warnings):
         log.warning("%s", doubt)
 
     trial, model_uri = run.planned, None
-    job = digest(record.manifest.id, trial.key, include_validation)
+    members = int(members or (MEMBERS if record.manifest.regime == "features" else 1))
+    scores = _held_out(table, choice.row)
+    job = digest(record.manifest.id, trial.key, members, include_validation, scores)
     sealed = earlier.header.refit if earlier else None
     if earlier and sealed and sealed == _seal(earlier, job, sealed["val_score"]):
         log.info("%s already holds this model, so nothing is trained.", path)
-        model, score = earlier, sealed["val_score"]
+        header, score = earlier.header, sealed["val_score"]
     else:
         check_writable(path)
-        model, score = _train(run, include_validation)
-        header = replace(model.header, refit=_seal(model, job, score))
+        model, score = _train(run, members, include_validation)
+        held_out = {"metric": spec.metric, "scores": scores} if scores else None
+        header = replace(model.header, held_out=held_out)
+        header = replace(header, refit=_seal(Checkpoint(header, model.tensors), job, score))
         path = write_new(path, Checkpoint(header, model.tensors).to_bytes())
-    step = model.header.members[0]["step"]
+    step = header.members[0]["step"]
+    caution = " ".join(filter(None, [what_to_expect(header), choice.caution]))
 
     if register or spec.tracking.log_models:
         facts = {"algorithm": choice.row, "seed": trial.seed, "step": step, "metric": spec.metric}
-        params = trial.hparams | facts | {"include_validation": include_validation}
-        note, metrics = f"{basis}\n\n{choice.caution}", {"val_score": score}
+        params = (
+            trial.hparams | facts | {"members": members, "include_validation": include_validation}
+        )
+        note, metrics = f"{basis}\n\n{caution}", {"val_score": score}
         try:
             model_uri = log_final_model(
                 record, path, params, metrics, note, register, resume=bool(earlier)
@@ -168,31 +188,49 @@ def refit(
     return FinalModel(
         algorithm=choice.row,
         hparams=trial.hparams,
+        members=header.members,
         seed=trial.seed,
         step=step,
         train_domains=list(trial.train_domains),
         metric=spec.metric,
         val_score=score,
+        held_out=scores,
         checkpoint=path.absolute(),
         model_uri=model_uri,
         tracking_uri=tracking_uri(record),
         basis=basis,
-        caution=choice.caution,
+        caution=caution,
     )
 
 
-def _train(run: Run, include_validation: bool) -> tuple[Checkpoint, float]:
-    """The model, and the validation score at its step."""
-    trial, model = _finished(*run.train(ties_to_latest=True))
-    rule, metric = own_rule(trial), METRICS[trial.metric]
-    if (step := rule.best_step(trial, ties_to_latest=True)) is None:
-        raise InputError(f"No step can be chosen: validation {metric} is undefined.")
-    warn_of_first_step(trial, step)
-    if include_validation:
-        log.info("Training again up to step %d, with the validation rows.", step)
-        _, model = _finished(*run.train(step, on_validation=True))
-    assert model
-    return model, rule.scores(trial)[step]
+def _train(run: Run, members: int, include_validation: bool) -> tuple[Checkpoint, float]:
+    """The model, and its members' mean validation score."""
+    with run.started():
+        try:
+            model, score = fit_final(
+                *training_of(TrialRequest(run.planned), run.context),
+                run.share.device,
+                members=members,
+                include_validation=include_validation,
+                report=log.info,
+            )
+        except (Exception, SystemExit) as error:  # A user's algorithm can raise anything.
+            raise InputError(
+                f"The final run failed, and nothing was saved: {describe_error(error)}. "
+                "Try another row with --algorithm, or another seed with --set seeds=[N]."
+            ) from error
+    if score is None:
+        raise InputError(
+            f"No step can be chosen: validation {METRICS[run.planned.metric]} is undefined."
+        )
+    return model.checkpoint(), score
+
+
+def _held_out(table: Table, row: str) -> dict[str, float]:
+    """The row's figures in the sweep's table, as scores."""
+    (line,), unit = (one for one in table.lines if one.row == row), table.metric.figure(1)
+    cells = zip(table.domains, line.domains, strict=True) if table.holds_out else ()
+    return {domain: cell.mean / unit for domain, cell in cells if cell.mean is not None}
 
 
 def _seal(model: Checkpoint, job: str, val_score: float) -> dict[str, Any]:
@@ -240,13 +278,3 @@ def _doubts(record: Record, choice: FinalChoice, now: Manifest) -> Iterator[str]
         yield f"The code of {choice.row} has changed since the sweep."
     if (row.backbone or {}).get("weights") != (then.backbone or {}).get("weights"):
         yield "The backbone's weights are not the same as in the sweep."
-    yield from build_table(record).majority_warnings
-
-
-def _finished(trial: Trial, model: Checkpoint | None) -> tuple[Trial, Checkpoint | None]:
-    if trial.status != "finished":
-        raise InputError(
-            f"The final run {trial.status}, and nothing was saved: {trial.error}. "
-            "Try another row with --algorithm, or another seed with --set seeds=[N]."
-        )
-    return trial, model

@@ -4,7 +4,8 @@ import logging
 import os
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,6 @@ from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
 from tune.spec.backbones import per_backbone, with_notes
 from tune.spec.loader import load_spec
-from tune.spec.model import load_network
 from tune.spec.resolve import resolve
 from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
 from tune.spec.schema import NOTHING_HELD_OUT, Spec, spec_error
@@ -50,21 +50,17 @@ class Run:
     context: TrialContext
     share: Allocation
 
-    def train(
-        self, step: int | None = None, on_validation: bool = False, ties_to_latest: bool = False
-    ) -> tuple[Trial, Checkpoint | None]:
+    def train(self, step: int | None) -> tuple[Trial, Checkpoint | None]:
         """Keeps the model at `step`, or else at the step that validates best."""
-        context = replace(
-            self.context, trains_on_validation=on_validation, ties_to_latest=ties_to_latest
-        )
-        log.info(
-            "Training on %s.", describe_device(device_name(self.share.device), context.manifest)
-        )
-        report = _report_step if on_validation else _report
-        with using_threads(self.share.threads):
-            attempt = Attempt(TrialRequest(self.planned, step), context, self.share.device)
-            trial = attempt.run(report).trial
+        with self.started():
+            attempt = Attempt(TrialRequest(self.planned, step), self.context, self.share.device)
+            trial = attempt.run(_report).trial
         return trial, attempt.checkpoint if trial.status == "finished" else None
+
+    def started(self) -> AbstractContextManager[None]:
+        device = describe_device(device_name(self.share.device), self.context.manifest)
+        log.info("Training on %s.", device)
+        return using_threads(self.share.threads)
 
 
 def new_run(spec: Spec, data: Dataset, row: AlgorithmSpec, seed: int) -> Run:
@@ -132,7 +128,7 @@ def train_once(
     saved = write_new(checkpoint, model.to_bytes()) if checkpoint and model else None
     scores = _scores(trial, rule(), step)
     if step is None and scores.get("step") == 0:
-        warn_of_first_step(trial, 0)
+        _warn_of_first_step(trial)
     return {
         "algorithm": name,
         "test_domain": domain_label(run.planned.test_domains) or None,
@@ -147,9 +143,9 @@ def train_once(
     }
 
 
-def warn_of_first_step(trial: Trial, step: int) -> None:
-    """If validation chose a model that has hardly trained."""
-    if step > 0 or len(trial.steps) == 1:
+def _warn_of_first_step(trial: Trial) -> None:
+    """Validation chose a model that has hardly trained."""
+    if len(trial.steps) == 1:
         return
     first, *later = own_rule(trial).scores(trial).values()
     why = f"validation was worse at every later step, so training did not help. {NO_GAIN_ADVICE}"
@@ -231,8 +227,3 @@ def _report(trial: Trial) -> None:
     score = own_rule(trial).scores(trial).get(trial.steps[-1])
     metric = METRICS[trial.metric]
     log.info("step %d: validation %s %s", trial.steps[-1], metric, metric.shown(score))
-
-
-def _report_step(trial: Trial) -> None:
-    """A score on rows that trained would flatter."""
-    log.info("step %d", trial.steps[-1])

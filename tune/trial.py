@@ -59,10 +59,6 @@ class TrialContext:
     """By the name of a row's backbone."""
     folder: Path | None = None
     """The sweep's, if trials are to save snapshots."""
-    trains_on_validation: bool = False
-    """For a final model. Its scores then mean nothing, so it ends at the request's step."""
-    ties_to_latest: bool = False
-    """For a final model: of the steps that validate best, it keeps the one that trained longest."""
 
     def inputs_of(self, trial: Trial) -> Inputs:
         return self.inputs[self.manifest.rows[trial.row].backbone_name]
@@ -89,6 +85,12 @@ def run_trial(
 def trainer_for(
     request: TrialRequest, context: TrialContext, device: torch.device
 ) -> Trainer | Fitter:
+    return new_trainer(*training_of(request, context), device)
+
+
+def training_of(
+    request: TrialRequest, context: TrialContext
+) -> tuple[Dataset, Fold, TrainerConfig]:
     trial = request.trial
     train, (data, trainable) = context.spec.train, context.inputs_of(trial)
     config = TrainerConfig(
@@ -106,8 +108,7 @@ def trainer_for(
         patience=train.patience if request.keep_step is None else None,
         by_val_domains=own_rule(trial).needs_val_domains,
     )
-    fold = Fold(trial.train_domains, trial.val_domains, trial.test_domains)
-    return new_trainer(data, fold, config, device, context.trains_on_validation)
+    return data, Fold(trial.train_domains, trial.val_domains, trial.test_domains), config
 
 
 def as_failed(planned: Trial, cause: str, started: float) -> Trial:
@@ -195,8 +196,6 @@ class Attempt:
                 self.logits = {d: evaluation.logits["test"][d] for d in self.scored}
                 if self.keeps:
                     self.checkpoint = trainer.checkpoint(evaluation.step)
-                if self.context.trains_on_validation:
-                    return
             if watch:
                 watch(self.trial)
             if should_prune(self.trial, self.request.thresholds):
@@ -219,7 +218,7 @@ class Attempt:
     def _step_to_keep(self) -> int | None:
         if self.request.keep_step is not None:
             return self.request.keep_step
-        return own_rule(self.trial).best_step(self.trial, self.context.ties_to_latest)
+        return own_rule(self.trial).best_step(self.trial)
 
     def _purpose(self) -> list[Any]:
         """What a snapshot must share with this attempt, beyond the trial's key."""

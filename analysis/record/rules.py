@@ -84,9 +84,9 @@ class Rule(ABC):
         defined = {step: score for step, score in found.items() if score is not None}
         return with_ties(defined, trial.tie_tolerance)
 
-    def best_step(self, trial: Trial, ties_to_latest: bool = False) -> int | None:
-        """In a sweep a tie goes to the earliest, as in DomainBed."""
-        return _best_step(trial, self.scores(trial), ties_to_latest)
+    def best_step(self, trial: Trial) -> int | None:
+        """A tie goes to the earliest, as in DomainBed."""
+        return _best_step(trial, self.scores(trial))
 
     def step_to_keep(self, trial: Trial, last: int) -> int | None:
         """Before the trial starts, the step of its checkpoint. None if it will find that itself."""
@@ -214,9 +214,9 @@ def is_usable(trial: Trial) -> bool:
     return trial.status not in ("failed", "diverged")
 
 
-def _best_step(trial: Trial, scores: dict[int, float], ties_to_latest: bool = False) -> int | None:
+def _best_step(trial: Trial, scores: dict[int, float]) -> int | None:
     trained = [step for step in scores if step >= trial.earliest_step]
-    steps, metric = sorted(trained or scores, reverse=ties_to_latest), METRICS[trial.metric]
+    steps, metric = sorted(trained or scores), METRICS[trial.metric]
     return max(steps, key=lambda step: metric.merit(scores[step]), default=None)
 
 

@@ -33,6 +33,8 @@ class Header:
     train_domains: list[str]
     val_domains: list[str]
     test_domains: list[str]
+    calibration: dict[str, list[Any]] | None = None
+    held_out: dict[str, Any] | None = None
     refit: dict[str, Any] | None = None
 
     @classmethod

@@ -12,11 +12,13 @@ from casn.data.problems import counted, listed
 from casn.data.tables.encoding import positions
 from casn.inference.checkpoint import Header
 from casn.inference.truth import Truth
-from casn.metrics import Scores, auroc, probabilities, score
+from casn.metrics import METRICS, Scores, auroc, probabilities, score
 
 NEVER = np.finfo(np.float32).min
 """The logit of a label that the model never saw. It is finite, and its probability is 0."""
 UNANSWERED = "(no answer)"
+BINS = 10
+"""Of the calibration error."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +26,7 @@ class EvaluationResult:
     """What `Model.evaluate` found. A share goes from 0 to 1. What is undefined is missing."""
 
     overall: dict[str, float | None]
-    """Each metric by name, over all examples together."""
+    """Each metric by name and the `calibration_error`, over all examples together."""
     not_trained_on: dict[str, float | None] | None
     """The same over the domains that neither trained nor validated the model, or `None` if there
     are none."""
@@ -63,17 +65,24 @@ class EvaluationResult:
         }
 
 
-def evaluate(logits: np.ndarray, index: pd.Index, truth: Truth, header: Header) -> EvaluationResult:
-    """logits: (n, classes), with NaN for each example that has no answer."""
+def evaluate(
+    logits: np.ndarray, offsets: np.ndarray, index: pd.Index, truth: Truth, header: Header
+) -> EvaluationResult:
+    """logits: (n, classes), with NaN where there is no answer. `offsets` are the calibrator's."""
     y, names = truth.y, [*header.classes, *truth.unseen]
     answered = np.isfinite(logits).all(1)
-    answers = np.where(answered, logits.argmax(1), len(header.classes))
+    chosen = (logits + offsets).argmax(1)
+    answers = np.where(answered, chosen, len(header.classes))
+    offsets = np.pad(offsets, (0, len(truth.unseen)))
     logits = np.pad(logits, ((0, 0), (0, len(truth.unseen))), constant_values=NEVER)
+    chances = np.where(answered[:, None], probabilities(logits), np.nan)
     subgroups = None if truth.subgroups is None else pd.factorize(truth.subgroups)[0]
 
     def scores(rows: np.ndarray) -> Scores:
         within = None if subgroups is None else subgroups[rows]
-        found = score(logits[rows], y[rows], within, bool(header.positive))
+        found = score(logits[rows], y[rows], within, bool(header.positive), offsets)
+        rows = rows[answered[rows]]
+        found["calibration_error"] = _calibration_error(chances[rows], y[rows])
         # Among the classes alone it would be another figure, and a higher one.
         return found | ({"worst_group": None} if header.subgroup_column and within is None else {})
 
@@ -92,14 +101,13 @@ def evaluate(logits: np.ndarray, index: pd.Index, truth: Truth, header: Header) 
     confusion = pd.DataFrame(
         counts.reshape(len(names), -1), pd.Index(names, name="label"), given
     ).iloc[:, : len(given) - int(answered.all())]
-    chances = np.where(answered[:, None], probabilities(logits), np.nan)
     values = typed(header.classes, header.label_type)
     errors = pd.DataFrame(
         {
             **({} if truth.domains is None else {"domain": truth.domains}),
             "label": np.array([*values, *truth.unseen], object)[y],
             "predicted": np.array([*values, None], object)[answers],
-            "probability": chances.max(1),
+            "probability": chances[np.arange(len(y)), chosen],
         },
         index,
     )[~right]
@@ -112,10 +120,35 @@ def evaluate(logits: np.ndarray, index: pd.Index, truth: Truth, header: Header) 
         errors=errors.sort_values("probability", ascending=False, kind="stable"),
         notes=(
             *_notes_on_domains(roles, header),
+            *filter(None, [what_to_expect(header)]),
             *_notes_on_labels(truth, header, answered),
             *_notes_on_scores(truth, header, right, rows),
         ),
     )
+
+
+def what_to_expect(header: Header) -> str | None:
+    """Of a final model, if its sweep held any domain out."""
+    if not header.held_out:
+        return None
+    metric, scores = METRICS[header.held_out["metric"]], header.held_out["scores"]
+    low, high = (
+        f"{metric.shown(scores[domain])} on {domain}"
+        for domain in (min(scores, key=scores.get), max(scores, key=scores.get))
+    )
+    found = f"ran from {low} to {high}" if len(scores) > 1 else f"was {low}"
+    return (
+        f"In the sweep, this row's held-out {metric} {found}. A new domain can fall outside that."
+    )
+
+
+def _calibration_error(chances: np.ndarray, y: np.ndarray) -> float | None:
+    """How far the largest probability is from how often it is right, among those of like size."""
+    if not len(y):
+        return None
+    largest = chances.max(1)
+    bins = (largest * BINS).astype(int).clip(max=BINS - 1)
+    return float(np.abs(np.bincount(bins, largest - (chances.argmax(1) == y))).sum() / len(y))
 
 
 def _rows_by_domain(truth: Truth) -> dict[str, np.ndarray]:

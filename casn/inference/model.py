@@ -40,7 +40,7 @@ class Model(nn.Module):
         if any(member.standardise is not preprocessor.scaler for member in members):
             raise ValueError("A model's members must have been trained with its preprocessor.")
         self.header, self.preprocessor = header, preprocessor
-        self.members, self.calibrator = nn.ModuleList(members), Calibrator()
+        self.members, self.calibrator = nn.ModuleList(members), Calibrator(header)
         self.classes: tuple[Any, ...] = tuple(typed(header.classes, header.label_type))
         """The classes in the order of the logits. They are numbers or booleans if pandas reads
         the labels of training so, and else text."""
@@ -62,7 +62,7 @@ class Model(nn.Module):
                 floats from 0 to 1.
 
         Returns:
-            A tensor in the shape `(n, classes)`.
+            A tensor in the shape `(n, classes)`, whose softmax is the probabilities.
 
         Example:
             >>> import torch
@@ -208,8 +208,9 @@ class Model(nn.Module):
         if isinstance(inputs, np.ndarray) and answers:  # A data set's rows count from 1.
             examples.index += 1
         truth = read_truth(answers or examples.table, header, findings)
-        logits = self._logits(examples, findings).numpy()
-        return evaluate(logits[truth.rows], examples.index[truth.rows], truth, header)
+        logits = self._logits(examples, findings).numpy()[truth.rows]
+        offsets = self.calibrator.offsets.cpu().numpy()
+        return evaluate(logits, offsets, examples.index[truth.rows], truth, header)
 
     def checkpoint(self) -> Checkpoint:
         # Copies, as safetensors takes neither channels-last tensors nor tied ones.

@@ -1,6 +1,7 @@
 """From a data set in memory to a trainer, and to a trained model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,9 @@ from casn.algorithms.reference import Reference
 from casn.data.dataset import Dataset, ImageFolder, TextTable
 from casn.data.images.feature_cache import features_of
 from casn.folds import Fold
-from casn.training.base import TrainerConfig
+from casn.inference.checkpoint import Checkpoint
+from casn.training.base import BaseTrainer, TrainerConfig
+from casn.training.evaluation import Evaluation
 from casn.training.fitting import Fitter
 from casn.training.process import isolated
 from casn.training.trainer import Trainer
@@ -36,14 +39,25 @@ def fit(
     from casn.inference.loading import assemble  # Training itself needs no pandas.
 
     with isolated(device):
-        trainer, best = new_trainer(data, fold, config, device), -math.inf
-        for evaluation in trainer.train():
-            if (merit := trainer.merit(evaluation, config.metric)) >= best:
-                kept = trainer.checkpoint(evaluation.step)
-                best = merit if evaluation.step else -math.inf  # Step 0 has hardly trained.
+        trainer = new_trainer(data, fold, config, device)
+        kept, _ = train_to_best(trainer)
         # Built anew, it has no optimiser, and is the model that its checkpoint would give.
         factory = config.network.trainable
         return assemble(kept, config.algorithm, trainer.preprocessor, factory, device)
+
+
+def train_to_best(
+    trainer: BaseTrainer, watch: Callable[[int, float], None] | None = None
+) -> tuple[Checkpoint, Evaluation]:
+    """Both of the step that validates best. `watch` gets each evaluation's step and merit."""
+    best = -math.inf
+    for evaluation in trainer.train():
+        if (merit := trainer.merit(evaluation, trainer.config.metric)) >= best:
+            kept = trainer.checkpoint(evaluation.step), evaluation
+            best = merit if evaluation.step else -math.inf  # Step 0 has hardly trained.
+        if watch:
+            watch(evaluation.step, merit)
+    return kept
 
 
 def new_trainer(

@@ -1,16 +1,21 @@
 import json
+import re
 import shutil
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
-from safetensors import safe_open
+from scipy.stats import norm
 
 import casn
 from analysis.record.mlflow_uris import sqlite_uri
 from casn.algorithms.erm import ERM
+from tune.search.conditions import new_trial
+
+NOT_LOGGED = {"tracking.log_models": False}
 
 
 @pytest.fixture(scope="module")
@@ -46,37 +51,59 @@ def test_the_summary_names_the_row_and_has_the_caution(output_of, swept, tmp_pat
     assert final["caution"] in " ".join(summary.split())
 
 
+def test_the_checkpoint_keeps_the_members_and_the_row_s_range(swept, table_file, tmp_path):
+    final = casn.refit(swept, tmp_path / "m.st", algorithm="erm", overrides={"seeds": [7]})
+    figures = casn.load_results(swept).table().loc["erm", list("abc")]
+    assert final.held_out == pytest.approx((figures / 100).to_dict())
+    model = casn.load_model(final.checkpoint)
+    assert [one["seed"] for one in model.header.members] == [7, 8, 9, 10, 11]
+    for text in (final.caution, " ".join(model.evaluate(table_file).notes)):
+        assert re.search(f"{figures.min():.1f}.*{figures.max():.1f}", text)
+
+
+def test_balance_leaves_the_probabilities_true_and_the_rare_class_found(small, run_here, tmp_path):
+    rng = np.random.default_rng(0)
+    y = (rng.random(3000) < 0.08).astype(int)
+    x = (rng.normal(size=(3000, 2)) + y[:, None]).astype(np.float32)
+    np.savez(table := tmp_path / "rare.npz", x=x, y=y, domain=np.resize(list("abc"), 3000))
+    spec = small(dataset=table, algorithms=["logistic"], metric="balanced_accuracy", space={})
+    run_here(spec, tmp_path / "sweep")
+    final = casn.refit(tmp_path / "sweep", tmp_path / "m.st", overrides=NOT_LOGGED)
+    assert final.hparams["balance"] == "classes"
+    model = casn.load_model(final.checkpoint)
+    assert model.probabilities(x)[1].mean() == pytest.approx(0.08, abs=0.015)
+    best = norm.cdf(2**0.5 / 2)  # The two classes lie √2 apart.
+    assert model.evaluate(table).overall["balanced_accuracy"] == pytest.approx(best, abs=0.03)
+
+
 @pytest.mark.parametrize("include", [False, True])
 def test_validation_rows_train_only_when_asked(small, run_here, tmp_path, include):
-    """Class 0 leads among the train rows, and class 1 once the val rows join them."""
+    """Class 1 has 8 of 20 train rows, and 17 of 30 once the val rows join them."""
     parts = [("train", 0, 12), ("train", 1, 8), ("val", 0, 1), ("val", 1, 9), ("test", 0, 30)]
     lines = [f"{d},{part},{y},{i}" for d in "ab" for part, y, n in parts for i in range(n)]
     lines += [f"c,test,{i % 2},{i}" for i in range(10)]
     (table := tmp_path / "t.csv").write_text("\n".join(["domain,part,label,x", *lines]))
-    data = {"splits": "given", "split_column": "part"}
-    spec = small(dataset=table, data=data, algorithms=["majority"], space={})
-    run_here(spec, tmp_path / "sweep")
+    data = {"splits": "given", "split_column": "part", "copies": "apart"}
+    run_here(small(dataset=table, data=data, algorithms=["majority"], space={}), tmp_path / "sweep")
     final = casn.refit(
-        tmp_path / "sweep",
-        tmp_path / "m.safetensors",
-        include_validation=include,
-        overrides={"tracking.log_models": False},
+        tmp_path / "sweep", tmp_path / "m.st", include_validation=include, overrides=NOT_LOGGED
     )
-    assert set(casn.load_model(final.checkpoint).predict(table).label) == {int(include)}
+    model = casn.load_model(final.checkpoint)
+    shares = [one.predict(model.preprocess(table)).softmax(1)[0, 1] for one in model.members]
+    assert shares == pytest.approx([17 / 30 if include else 8 / 20] * 5, abs=1e-4)
     assert final.train_domains == ["a", "b"]  # c has test rows alone.
     assert final.val_score == pytest.approx(0.1)  # Never the 0.9 of the run that saw them.
 
 
-def test_the_second_run_keeps_the_first_one_s_step(swept, blobs, tmp_path):
+def test_the_second_run_keeps_the_first_one_s_steps_and_calibration(swept, blobs, tmp_path):
     first, second = (
-        casn.refit(swept, tmp_path / f"{both}.st", algorithm="erm", include_validation=both)
+        casn.refit(swept, tmp_path / f"{both}", algorithm="erm", members=2, include_validation=both)
         for both in (False, True)
     )
-    assert (first.step, first.val_score) == (second.step, second.val_score)
-    answers = (
-        casn.load_model(one.checkpoint).probabilities(blobs()["x"]) for one in (first, second)
-    )
-    assert not np.allclose(*answers)
+    assert (first.members, first.val_score) == (second.members, second.val_score)
+    models = [casn.load_model(one.checkpoint) for one in (first, second)]
+    assert models[0].header.calibration == models[1].header.calibration
+    assert not np.allclose(*(model.probabilities(blobs()["x"]) for model in models))
 
 
 def test_moved_and_changed_data_is_named(cli, small, run_here, blobs, tmp_path):
@@ -100,13 +127,17 @@ def test_moved_and_changed_data_is_named(cli, small, run_here, blobs, tmp_path):
         (["--algorithm", "irm"], "'irm'"),
         (["--register", "a/b"], "a/b"),
         (["--register", ""], "''"),
+        (["--members", "0"], "members"),
+        (["--members", "101"], "100"),
         (["--set", "space.lr=1"], "space.lr"),
         (["--set", "train_domains=[z]"], "'z'"),
     ],
 )
 def test_bad_flags_are_refused_before_training(cli, swept, tmp_path, flags, message):
     done = cli("refit", swept, "--checkpoint", tmp_path / "m.st", *flags)
-    assert (done.status, message in done.err, "step 0" in done.err) == (2, True, False), done.err
+    assert (done.status, message in done.err, "Training on" in done.err) == (2, True, False), (
+        done.err
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -127,13 +158,18 @@ def test_only_the_same_refit_takes_up_a_saved_model(cli, small, run_here, blobs,
     def status(file, *flags, sweep="sweep", row="erm"):
         before = file.read_bytes()
         done = cli("refit", tmp_path / sweep, "--checkpoint", file, "--algorithm", row, *flags)
-        assert (file.read_bytes(), "step 0" in done.err) == (before, False)
+        assert (file.read_bytes(), "Training on" in done.err) == (before, False)
         return done.status
 
     assert status(own) == 0
     assert status(altered) == status(casn.best_config(tmp_path / "sweep").checkpoint) == 2
     assert status(own, sweep="other") == status(own, row="logistic") == 2
-    for flag in ("--include-validation", "--set=seeds=[7]", "--set=train_domains=[a,b]"):
+    for flag in (
+        "--include-validation",
+        "--members=2",
+        "--set=seeds=[7]",
+        "--set=train_domains=[a,b]",
+    ):
         assert status(own, flag) == 2, flag
     np.savez(table, **blobs(seed=1))
     assert status(own) == 2
@@ -197,32 +233,20 @@ def test_a_registry_that_is_down_is_named_before_training(cli, swept, tmp_path, 
     assert (done.status, uri in done.err, (tmp_path / "m.st").exists()) == (0, True, True)
 
 
-@pytest.fixture
-def refitted(cli, small, run_here, tmp_path, monkeypatch):
-    """Refits with these validation scores at the steps 0, 5 and 10."""
-
-    def run(*scores):
-        run_here(small(algorithms=["erm"], tracking__log_models=False), tmp_path / "sweep")
-
-        def measured(rule, trial, metric=None):
-            return dict(zip(trial.steps, scores, strict=False))
-
-        monkeypatch.setattr("analysis.record.rules.Rule.scores", measured)
-        done = cli("refit", tmp_path / "sweep", "--checkpoint", tmp_path / "m.st", "--json")
-        with safe_open(tmp_path / "m.st", "np") as saved:
-            (description,) = json.loads(saved.metadata()["casn"])["members"]
-        assert json.loads(done.out)["step"] == description["step"]
-        assert "Barely trained" not in done.err  # That is about the sweep's winners.
-        return description["step"], "The model is from step 0" in done.err
-
-    return run
+def test_a_tie_goes_to_the_latest_step(small, run_here, blobs, tmp_path):
+    arrays = blobs(classes=2)
+    np.savez(
+        table := tmp_path / "easy.npz", **arrays | {"x": arrays["x"] / 99 + arrays["y"][:, None]}
+    )
+    run_here(small(dataset=table, algorithms=["erm"], space={"lr": 3e-3}), tmp_path / "sweep")
+    final = casn.refit(tmp_path / "sweep", tmp_path / "m.st", members=1, overrides=NOT_LOGGED)
+    assert (casn.best_config(tmp_path / "sweep").step, final.step, final.val_score) == (5, 10, 1)
 
 
-@pytest.mark.parametrize(
-    ("scores", "step"), [((1.0, 1.0, 1.0), 10), ((0.9, 0.9, 0.8), 5), ((0.9, 0.8, 0.8), 0)]
-)
-def test_a_tie_goes_to_the_latest_step_and_step_0_is_warned_of(refitted, scores, step):
-    assert refitted(*scores) == (step, step == 0)
+def test_a_run_that_fails_saves_nothing(cli, swept, tmp_path, monkeypatch):
+    monkeypatch.setattr(ERM, "update", lambda *_: {"loss": float("nan")})
+    done = cli("refit", swept, "--checkpoint", tmp_path / "m.st", "--algorithm", "erm")
+    assert (done.status, "--algorithm" in done.err, list(tmp_path.iterdir())) == (2, True, [])
 
 
 @pytest.mark.parametrize(
@@ -233,6 +257,9 @@ def test_one_run_warns_of_step_0_with_its_cause(cli, small, tmp_path, monkeypatc
     monkeypatch.setattr(
         "analysis.record.rules.Rule.scores",
         lambda rule, trial, metric=None: dict(zip(trial.steps, scores, strict=False)),
+    )
+    monkeypatch.setattr(  # As in fine-tuning, where alone step 0 can win.
+        "tune.train.new_trial", lambda *given: replace(new_trial(*given), earliest_step=0)
     )
     (spec := tmp_path / "spec.yaml").write_text(small(space={}).model_dump_json())
     done = cli("train", spec)

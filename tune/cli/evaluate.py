@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from casn.files import check_new, new_output
-from casn.metrics import METRICS, Metric
+from casn.metrics import ACCURACY, METRICS
 from casn.signals import interruptible
 from tune.cli.models import (
     AllowOutliers,
@@ -83,8 +83,7 @@ def _describe(result: "EvaluationResult") -> str:
         parts.append(("(new)", domains["examples"][new].sum(), "", *result.not_trained_on.values()))
     if len(domains) != 1:
         parts.append(("(overall)", size, "", *result.overall.values()))
-    metrics = [METRICS[name] for name in result.overall]
-    lines = [(*part[:3], *map(_figure, part[3:], metrics)) for part in parts]
+    lines = [(*part[:3], *map(_figure, part[3:], result.overall)) for part in parts]
     if len(classes) <= WIDEST_MATRIX:
         header = ["true \\ predicted", *map(_cell, confusion)]
         matrix = _grid(header, confusion.itertuples(name=None))
@@ -114,7 +113,8 @@ def _grid(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
     return markdown_grid(header, [[*map(_cell, line)] for line in lines])
 
 
-def _figure(score: float | None, metric: Metric) -> str:
+def _figure(score: float | None, name: str) -> str:
+    metric = METRICS.get(name, ACCURACY)  # The calibration error is a share too.
     return "missing" if score is None or score != score else metric.format(metric.figure(score))
 
 

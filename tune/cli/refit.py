@@ -36,6 +36,14 @@ def refit(
             metavar="NAME", help="Add the model to MLflow's model registry under this name."
         ),
     ] = None,
+    members: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="How many models to train and average, up to 100. By default 5 on tables and "
+            "fixed features, and 1 where a backbone trains.",
+        ),
+    ] = None,
     include_validation: Annotated[
         bool,
         typer.Option(
@@ -67,6 +75,7 @@ def refit(
             checkpoint,
             algorithm=algorithm,
             register=register,
+            members=members,
             include_validation=include_validation,
             overrides=parse_assignments(settings or ()),
         )
@@ -84,10 +93,11 @@ def _summary(model: "FinalModel", checkpoint: Path, include_validation: bool) ->
     )
     metric = METRICS[model.metric]
     score = f"{metric} {metric.shown(model.val_score)} on rows of those same domains"
+    steps = ", ".join(str(member["step"]) for member in model.members)
     facts = {
         "trained on": listed(model.train_domains, 8) + ", validation rows too" * include_validation,
         "settings": ", ".join(settings) or "none",
-        "step": f"{model.step}, with seed {model.seed}",
+        "members": f"{len(model.members)}, from seed {model.seed}, saved at step {steps}",
         "validation": score + ", before they trained" * include_validation,
         "checkpoint": checkpoint,
     }

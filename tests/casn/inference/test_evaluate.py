@@ -11,12 +11,14 @@ from sklearn import metrics
 import casn
 from casn.inference.evaluation import evaluate
 from casn.inference.truth import Truth
+from casn.metrics import METRICS
 
 
 def judged(logits, y, domains=None, unseen=(), **scoring):
     scoring = {"positive": (), "subgroup_column": None, "val_domains": ()} | scoring
     return evaluate(
         np.array(logits, np.float32),
+        np.zeros(len(logits[0])),
         pd.RangeIndex(len(y), name="row"),
         Truth(
             rows=np.arange(len(y)),
@@ -30,6 +32,7 @@ def judged(logits, y, domains=None, unseen=(), **scoring):
             label_type="str",
             classes=tuple("xyz"[: len(logits[0])]),
             train_domains=("a",),
+            held_out=None,
             **scoring,
         ),
     )
@@ -52,6 +55,14 @@ def test_each_class_is_scored_as_scikit_learn_does(seed):
     assert result.not_trained_on["accuracy"] == (answers == y)[domains > "b"].mean()
     assert sorted(result.errors.index) == np.flatnonzero(answers != y).tolist()
     assert result.errors["probability"].is_monotonic_decreasing
+
+
+def test_the_calibration_error_compares_probabilities_with_how_often_they_are_right():
+    """In a, 95% is right 2 times in 4. In b, 65% is right 3 times in 4, and one has no answer."""
+    logits = np.log([[0.95, 0.05]] * 4 + [[0.35, 0.65]] * 4 + [[np.nan] * 2])
+    result = judged(logits, [0, 0, 1, 1, 1, 1, 1, 0, 0], np.array(list("aaaabbbbb")))
+    assert list(result.domains["calibration_error"]) == pytest.approx([0.45, 0.1])
+    assert result.overall["calibration_error"] == pytest.approx(0.275)
 
 
 def test_an_unseen_label_and_a_missing_answer_count_as_wrong():
@@ -83,7 +94,8 @@ def test_a_raw_table_is_scored_by_its_positive_labels_and_subgroups(cli, ward, r
     table = ward.table.assign(y=ward.table["outcome"] != "well", risk=risk)
     for name, part in [("overall", table), *table.groupby("site")]:
         y, answers = part["y"], part["risk"] > 0.5
-        assert (found | found["domains"])[name] == pytest.approx(
+        scores = (found | found["domains"])[name]
+        assert {metric: scores[metric] for metric in METRICS} == pytest.approx(
             {
                 "accuracy": metrics.accuracy_score(y, answers),
                 "log_loss": metrics.log_loss(y, part["risk"]),

@@ -1,18 +1,20 @@
-"""A model of several members. The expected answer is the mean of each one's own."""
-
-from dataclasses import replace
+"""A final model: several members, their calibration, and its rule for choosing a class."""
 
 import mlflow.pyfunc
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
+from scipy.special import softmax
 
 import casn
 from casn.algorithms.registry import ALGORITHMS
 from casn.data.open import open_dataset
 from casn.folds import Fold
+from casn.metrics import METRICS
 from casn.training import TrainerConfig, fit
+from casn.training.final import fit_final
 
 FOLD = Fold(train=("a", "b", "c"))
 
@@ -27,6 +29,7 @@ def config(hparams):
             seed=seed,
             steps=6,
             eval_every=5,
+            metric=METRICS["balanced_accuracy"],
             **settings,
         )
 
@@ -34,38 +37,50 @@ def config(hparams):
 
 
 @pytest.fixture(params=["erm", "boosting"])
-def several(request, config, table_file, tmp_path):
-    """The checkpoint of three members, some features, and their mean probabilities."""
-    data = open_dataset(str(table_file))
-    first = fit(data, FOLD, config(request.param, 0))
-    shared = {"preprocessor": first.preprocessor}
-    each = [first, *(fit(data, FOLD, config(request.param, seed, **shared)) for seed in (1, 2))]
-    header = replace(first.header, members=[one.header.members[0] for one in each])
-    model = casn.Model(header, first.preprocessor, [one.members[0] for one in each])
+def several(request, config, blobs, tmp_path):
+    """The checkpoint of three members, some features, and what the members give one by one."""
+    arrays = blobs(width=2)
+    arrays["y"][::2] = 0
+    np.savez(tmp_path / "uneven.npz", **arrays)
+    data = open_dataset(str(tmp_path / "uneven.npz"))
+    model, _ = fit_final(data, FOLD, config(request.param, 4), members=3)
     (path := tmp_path / "several.safetensors").write_bytes(model.checkpoint().to_bytes())
-    chances = np.array([one.probabilities(data.x) for one in each])
+    stated, chances = model.header.calibration, []
+    for seed, scale, bias in zip((4, 5, 6), stated["scales"], stated["biases"], strict=True):
+        alone = fit(data, FOLD, config(request.param, seed, preprocessor=model.preprocessor))
+        chances.append(softmax(alone(torch.tensor(data.x)).numpy(force=True) * scale + bias, 1))
     assert np.ptp(chances, axis=0).max() > 0.05
-    return path, data.x, chances.mean(0)
+    mean = np.mean(chances, 0)
+    labels = (np.log(mean) + stated["offsets"]).argmax(1)
+    assert (labels != mean.argmax(1)).any()
+    return path, data.x, mean, list(labels)
 
 
-def test_they_are_saved_loaded_and_averaged(several):
-    path, x, expected = several
-    model = casn.load_model(path)
-    np.testing.assert_allclose(model.probabilities(x), expected, atol=1e-6)
-    assert list(model.predict(x).label) == list(expected.argmax(1))
+def test_they_are_saved_loaded_averaged_and_scored(several):
+    path, x, chances, labels = several
+    model, file = casn.load_model(path), path.with_name("uneven.npz")
+    np.testing.assert_allclose(model.probabilities(x), chances, atol=1e-6)
+    answers, scored = model.predict(x), model.evaluate(file)
+    assert list(answers.label) == labels
+    np.testing.assert_allclose(answers.probability, chances[range(len(x)), labels], atol=1e-6)
+    wrong = answers[np.load(file)["y"] != labels]
+    assert scored.overall["accuracy"] == pytest.approx(1 - len(wrong) / len(x))
+    errors = scored.errors.sort_index()
+    assert list(errors.predicted) == list(wrong.label)
+    np.testing.assert_allclose(errors.probability, wrong.probability)
 
 
 @pytest.mark.slow
 def test_they_are_exported(several, cli, tmp_path):
-    path, x, expected = several
+    path, x, expected, labels = several
     for kind in ("onnx", "mlflow"):
         done = cli("export", path, "--to", kind, "--output", tmp_path / kind)
         assert done.status == 0, done.err
-    chances, labels = onnxruntime.InferenceSession(tmp_path / "onnx").run(None, {"x": x})
+    chances, label = onnxruntime.InferenceSession(tmp_path / "onnx").run(None, {"x": x})
     served = mlflow.pyfunc.load_model(str(tmp_path / "mlflow")).predict(x)
     for found in (chances, served.filter(like="p:")):
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert list(labels) == list(served.label) == list(expected.argmax(1))
+    assert list(label) == list(served.label) == labels
 
 
 def test_a_later_member_gets_the_first_one_s_categories_and_medians(config, tmp_path):
