@@ -136,7 +136,7 @@ class Sweep:
     def run_on(self, executor: Executor, observers: Observers = default_observers) -> Record:
         if backbone_name(self.spec) and (self.folder / MANIFEST).exists():
             self.open_record(None)  # Refuse what we can before the slow load.
-        networks = load_networks(self.spec)
+        networks = load_networks(self.spec, (one.row.backbone_name for one in self.rows.values()))
         data = with_notes(self.data, networks)
         with locked(self.folder) as lease, room_kept(self.folder):
             record, aside = replace(self, data=data).open_record(networks)

@@ -31,7 +31,7 @@ from tune.search.plan import lay_out, open_data
 from tune.search.queue import TrialRequest
 from tune.search.samplers import default_config
 from tune.search.space import AlgorithmSpec, resolve_rows
-from tune.spec.backbones import per_backbone, with_notes
+from tune.spec.backbones import load_networks, with_notes
 from tune.spec.loader import load_spec
 from tune.spec.resolve import resolve
 from tune.spec.resources import Allocation, allocate, allocate_backbone, give_up_gpus, this_machine
@@ -70,7 +70,7 @@ def new_run(spec: Spec, data: Dataset, row: AlgorithmSpec, seed: int) -> Run:
     rows = {name: row}
     for note in data.notes:
         log.info("Note: %s.", note)
-    plan, network = lay_out(spec, rows, data), load_network(per_backbone(spec)[backbone])
+    plan, network = lay_out(spec, rows, data), load_networks(spec, [backbone])[backbone]
     data = with_notes(data, {backbone: network})
     manifest = new_manifest(spec, rows, plan, data, {backbone: network})
     executor = LocalExecutor(backbone_share.device)

@@ -151,8 +151,10 @@ def _pairs(table: Table, baseline: str) -> list[tuple[TableRow, TableRow]]:
     for base in (line for line in table.lines if line.row == baseline):
         return [(line, base) for line in table.lines if line is not base]
     bases = {line.of.on: line for line in table.lines if line.of.name == baseline}
-    others = (line for line in table.lines if line.of.name != baseline and line.of.on in bases)
     across = [(later, first) for first, later in itertools.combinations(bases.values(), 2)]
+    if bases:  # A row without a backbone is judged against the first.
+        bases.setdefault(None, next(iter(bases.values())))
+    others = (line for line in table.lines if line.of.name != baseline and line.of.on in bases)
     return [(line, bases[line.of.on]) for line in others] + across
 
 

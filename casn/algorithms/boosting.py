@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from casn.algorithms.hyperparameters import Choice, HParams, Hyperparameter, Range
 from casn.algorithms.learner import Task
-from casn.algorithms.reference import Reference
+from casn.algorithms.reference import Reference, take_sizes
 
 TREES_AT_ONCE = 256
 """In prediction, whose memory grows with these times the batch."""
@@ -35,7 +35,7 @@ class Forest(nn.Module):
             self.register_buffer(name, torch.zeros(0, dtype=torch.int64))
         for name in ("threshold", "value"):
             self.register_buffer(name, torch.zeros(0))
-        self.register_load_state_dict_pre_hook(_take_sizes)
+        self.register_load_state_dict_pre_hook(take_sizes)
 
     def extend(self, trees: Sequence[Mapping[str, Any]], outputs: int) -> None:
         """Add whole rounds, from `Booster.dump_model`."""
@@ -72,11 +72,6 @@ class Forest(nn.Module):
 def _at(values: Tensor, node: Tensor) -> Tensor:
     """values[node], several times as fast on a CPU."""
     return values.expand(node.shape[0], -1).gather(1, node)
-
-
-def _take_sizes(forest: Forest, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
-    for name, old in forest.named_buffers():
-        setattr(forest, name, old.new_empty(state[prefix + name].shape))
 
 
 class Boosting(Reference):

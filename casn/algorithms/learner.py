@@ -40,6 +40,8 @@ class Learner(nn.Module, ABC):
     """The fewest training domains that it can use."""
     version: ClassVar[int] = 2
     """Raise it with any change to the results. Sweeps then refuse to mix old and new trials."""
+    takes_terms: ClassVar[bool] = False
+    """Whether it reads the words of texts, in place of a backbone's features."""
 
     def __init__(self, task: Task, hparams: HParams) -> None:
         super().__init__()

@@ -6,7 +6,8 @@ exported like a network, and predicts without that library.
 
 import warnings
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -84,20 +85,34 @@ class Logistic(Reference):
     )
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
-        from threadpoolctl import threadpool_limits
-
         scaled = self._scaled(torch.from_numpy(x).to(self.classifier.bias.device)).cpu().numpy()
         # At unit length, an embedding takes the same C as a table's standardised numbers.
         assert self.standardise is not None
         shrink = np.where(self.standardise.softness.cpu() == 0, 1 / EMBEDDING_LENGTH, 1)
-        model = LogisticRegression(C=self.hparams["logistic_c"], max_iter=MAX_ITERATIONS)
-        with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
-            # As with a network that is still learning, validation judges what it has reached.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model.fit(scaled * shrink.astype(np.float32), y, sample_weight=weights)
-        # Two classes have a single logit: the second's lead over the first.
-        sides = np.array([-0.5, 0.5] if len(self.present) == 2 else [1.0])
-        self._set(self.classifier.weight, sides[:, None] * model.coef_ * shrink)
-        self._set(self.classifier.bias, sides * model.intercept_)
+        slopes, bias = regress(
+            scaled * shrink.astype(np.float32), y, weights, self.hparams["logistic_c"]
+        )
+        self._set(self.classifier.weight, slopes * shrink)
+        self._set(self.classifier.bias, bias)
+
+
+def regress(x: Any, y: np.ndarray, weights: np.ndarray, c: float) -> tuple[np.ndarray, np.ndarray]:
+    """A logistic regression's slopes (classes, features) and bias (classes,)."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
+
+    model = LogisticRegression(C=c, max_iter=MAX_ITERATIONS)
+    with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
+        # As with a network that is still learning, validation judges what it has reached.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(x, y, sample_weight=weights)
+    # Two classes have a single logit: the second's lead over the first.
+    sides = np.array([-0.5, 0.5] if len(model.classes_) == 2 else [1.0])
+    return sides[:, None] * model.coef_, sides * model.intercept_
+
+
+def take_sizes(module: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """A hook before loading, for a module whose buffers get their sizes in fitting."""
+    for name, old in module.named_buffers(recurse=False):
+        setattr(module, name, old.new_empty(state[prefix + name].shape))

@@ -12,6 +12,7 @@ from casn.algorithms.learner import Learner
 from casn.algorithms.mixup import Mixup
 from casn.algorithms.mldg import MLDG
 from casn.algorithms.reference import Logistic, Majority, Reference
+from casn.algorithms.tfidf import Tfidf
 
 NETWORKS: dict[str, type[Algorithm]] = {
     "erm": ERM,
@@ -32,6 +33,7 @@ REFERENCES: dict[str, type[Reference]] = {
     "majority": Majority,
     "logistic": Logistic,
     "boosting": Boosting,
+    "tfidf": Tfidf,
 }
 ALGORITHMS: dict[str, type[Learner]] = {**NETWORKS, **REFERENCES}
 

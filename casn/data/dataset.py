@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ import numpy as np
 from casn.data.options import DataOptions
 from casn.data.problems import SHOWN, Findings, counted, listed
 from casn.data.splits import MIN_DOMAIN_SIZE, Splits, make_splits
+from casn.data.terms import count_terms
 from casn.hashing import digest
 
 MAX_DOMAINS, MAX_CLASSES = 10_000, 50_000
@@ -270,6 +272,10 @@ class ImageFolder(Examples):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextTable(Examples):
     texts: tuple[str, ...]
+
+    @cached_property
+    def terms(self) -> Any:
+        return count_terms(self.texts)
 
     def fingerprint(self) -> str:
         return self._fingerprint(["texts", *self.texts])

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from casn.data.images.batched import (
 )
 from casn.data.images.decode import PREPROCESSING, ImageSource
 from casn.data.images.pixel_cache import PixelCache, Pixels
+from casn.data.terms import TERMS
 from casn.hashing import digest
 from casn.models.backbones import BackboneFactory
 
@@ -52,7 +54,8 @@ class Loader(ABC):
 def make_loader(
     data: Dataset, backbone: BackboneFactory | None, device: torch.device, batched: bool = False
 ) -> Loader:
-    assert not isinstance(data, TextTable), "texts must be embedded before training"
+    if isinstance(data, TextTable):
+        return TermLoader(data, device)
     if not isinstance(data, ImageFolder):
         return ArrayLoader(data, device)
     assert backbone is not None, "image files need a backbone"
@@ -71,6 +74,25 @@ class ArrayLoader(Loader):
             index = self._moved(rows)
             x = self.x.index_select(0, index)
             yield x if x.is_floating_point() else x / 255, self.y[index]
+
+
+class TermLoader(Loader):
+    shape, evaluation_size = (TERMS,), 1024
+
+    def __init__(self, data: TextTable, device: torch.device) -> None:
+        super().__init__(data, device)
+        self.counts = data.terms
+
+    def load(self, requests: Iterable[BatchRequest]) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows, _ in requests:
+            yield sparse_batch(self.counts[rows]).to(self.device), self.y[self._moved(rows)]
+
+
+def sparse_batch(matrix: Any) -> Tensor:
+    """From one of SciPy's."""
+    cells = matrix.tocoo()
+    places = torch.from_numpy(np.stack([cells.row, cells.col])).long()
+    return torch.sparse_coo_tensor(places, cells.data, cells.shape, check_invariants=True)
 
 
 class ThreadedLoader(Loader):

@@ -47,7 +47,7 @@ class Header:
 
     @property
     def takes_texts(self) -> bool:
-        return "tokenizer" in (self.backbone or {})
+        return bool(self.signature.texts)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ def read_inputs(
         examples: Examples
         if signature.takes_images:
             examples = _pictures(given, signature, first)
-        elif isinstance(frozen, TextBackbone):
+        elif signature.texts:
+            assert frozen is None or isinstance(frozen, TextBackbone)
             table = _text_table(given, signature)
             texts = read_texts(table, signature.texts, findings)
             examples = Texts(texts, table.frame.index, table, frozen, preprocessor.precision)

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder
+from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder, TextTable
 from casn.data.images.feature_cache import SHARD_SIZE
 from casn.data.tables.encoding import encode_table, fit_encoders
+from casn.data.terms import TERMS
 from casn.inference.limits import Limits
 from casn.inference.signature import Signature
 from casn.models.backbones import Backbone
@@ -102,5 +103,7 @@ def _input_shape(data: Dataset, network: Network) -> tuple[int, ...]:
         return 3, network.trainable.image_size, network.trainable.image_size
     if isinstance(data, FeatureTable) and (size := (network.identity or {}).get("image_size")):
         return 3, size, size
-    assert isinstance(data, FeatureTable | ImageArray), "image files and texts need a backbone"
+    if isinstance(data, TextTable):
+        return (TERMS,)
+    assert isinstance(data, FeatureTable | ImageArray), "image files need a backbone"
     return data.x.shape[1:]

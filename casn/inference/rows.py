@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from casn.data.images.feature_cache import embed
+from casn.data.loaders import sparse_batch
 from casn.data.options import DataOptions
 from casn.data.problems import Findings, counted, listed
 from casn.data.tables.csv import is_value
 from casn.data.tables.encoding import Encoder, encode, positions
 from casn.data.tables.features import Column, read_as_trained
 from casn.data.tables.table import Table, plain_name
+from casn.data.terms import count_terms
 from casn.errors import InputError
 from casn.inference.limits import Limits
 from casn.inference.signature import Signature
@@ -70,12 +72,12 @@ class Features:
 
 @dataclass
 class Texts:
-    """They are embedded batch by batch."""
+    """They are embedded batch by batch, or without a backbone their terms are counted."""
 
     texts: list[str]
     index: pd.Index
     table: Table
-    backbone: TextBackbone
+    backbone: TextBackbone | None
     precision: str
 
     def place(self, row: int) -> str:
@@ -83,11 +85,15 @@ class Texts:
 
     def batches(self, size: int) -> Iterator[tuple[list[int], Tensor]]:
         for start in range(0, len(self.texts), size):
-            features = embed(self.backbone, self.texts[start : start + size], self.precision)
-            yield list(range(start, start + len(features))), torch.from_numpy(features)
+            texts = self.texts[start : start + size]
+            if self.backbone:
+                batch = torch.from_numpy(embed(self.backbone, texts, self.precision))
+            else:
+                batch = sparse_batch(count_terms(texts))
+            yield list(range(start, start + len(texts))), batch
 
     def report(self, findings: Findings, strict: bool) -> None:
-        if cut := self.backbone.cut_short(self.texts):
+        if self.backbone and (cut := self.backbone.cut_short(self.texts)):
             note = self.backbone.describe_cut(len(cut), len(self.texts))
             findings.warn(f"{note}.", [self.place(row) for row in cut])
 

@@ -6,7 +6,7 @@ import torch
 
 from casn.algorithms.learner import Task
 from casn.algorithms.reference import Reference
-from casn.data.dataset import Dataset, FeatureTable
+from casn.data.dataset import Dataset, FeatureTable, TextTable
 from casn.data.splits import Splits
 from casn.hashing import derive_seed
 from casn.training.balance import example_weights
@@ -29,7 +29,7 @@ class Fitter(BaseTrainer):
     """
 
     algorithm: Reference
-    data: FeatureTable
+    data: FeatureTable | TextTable
 
     def __init__(
         self, data: Dataset, splits: Splits, config: TrainerConfig, device: torch.device
@@ -49,7 +49,8 @@ class Fitter(BaseTrainer):
     def fit(self, every: int = 1) -> None:
         """To the training rows, or for a timing to one in `every` of them."""
         rows, seed = self.pool[::every], derive_seed("network", self.config.seed)
-        self.algorithm.fit(self.data.x[rows], self.data.y[rows], self.weights[::every], seed)
+        x = self.data.terms if isinstance(self.data, TextTable) else self.data.x
+        self.algorithm.fit(x[rows], self.data.y[rows], self.weights[::every], seed)
 
     def _evaluations(self, between_steps: Callable[[], None] | None) -> Generator[Evaluation]:
         self.fit()

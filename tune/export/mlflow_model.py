@@ -60,6 +60,7 @@ def save_model(
     """
     header = read_checkpoint(checkpoint).header
     libraries = LIBRARIES + (BACKBONE_LIBRARIES if header.backbone else ())
+    libraries += ("scikit-learn",) * (header.takes_texts and not header.backbone)
     config: dict[str, object] = {
         "algorithm": algorithm,
         "backbone": backbone,

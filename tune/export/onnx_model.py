@@ -84,6 +84,8 @@ class _Answers(nn.Module):
 
 def save_onnx(model: Model, output: Path) -> float:
     """Write `model`, loaded in fp32 on the CPU. Gives the largest difference in a probability."""
+    if model.header.takes_texts and not model.header.backbone:
+        raise InputError(f"{model.header.row} counts words in a way that ONNX cannot. {INSTEAD}")
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     if size >= onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError(f"This model has {size / 1e9:.1f} GB, and an ONNX file holds 2. {INSTEAD}")

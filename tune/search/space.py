@@ -48,6 +48,7 @@ class AlgorithmSpec:
 
 def resolve_rows(spec: Spec, begun: Iterable[Row] = ()) -> dict[str, AlgorithmSpec]:
     """By label. Under a list of backbones, all rows on the first, then all on the second.
+    One that needs no backbone comes once.
 
     The rows that have `begun` keep their searches and defaults, unless the spec gives others.
     """
@@ -82,6 +83,8 @@ def resolve_rows(spec: Spec, begun: Iterable[Row] = ()) -> dict[str, AlgorithmSp
     backbones = [{"name": name} if name else None for name in per_backbone(spec)]
     repeated = (
         replace(one, row=replace(one.row, backbone=backbone, shows_backbone=several))
+        if not one.code.algorithm.takes_terms
+        else one
         for backbone in backbones
         for one in rows.values()
     )

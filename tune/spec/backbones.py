@@ -1,6 +1,6 @@
 """A list under `model.backbone`, as one spec for each backbone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from analysis.record.rows import backbone_label
 from casn.data.dataset import Dataset
@@ -9,7 +9,7 @@ from tune.spec import model
 from tune.spec.schema import Spec, spec_error
 
 Networks = Mapping[str | None, Network]
-"""By name, as `per_backbone` gives them."""
+"""By name. Under None is that of the rows without a backbone."""
 
 
 def per_backbone(spec: Spec) -> dict[str | None, Spec]:
@@ -41,13 +41,16 @@ def check_backbones(spec: Spec) -> None:
         )
 
 
-def load_networks(spec: Spec) -> Networks:
-    return {name: model.load_network(one) for name, one in per_backbone(spec).items()}
+def load_networks(spec: Spec, names: Iterable[str | None] = ()) -> Networks:
+    """Those with these names, or else all that the spec has."""
+    each = per_backbone(spec)
+    names = dict.fromkeys(names) or each
+    return {name: model.load_network(each[name]) if name else Network() for name in names}
 
 
 def with_notes(data: Dataset, networks: Networks) -> Dataset:
     """The data, with what its table must say of each backbone."""
     for name, network in networks.items():
-        label = backbone_label(name) if name and len(networks) > 1 else None
+        label = backbone_label(name) if name and len(networks.keys() - {None}) > 1 else None
         data = model.note_cut_texts(data, network, label)
     return data

@@ -18,4 +18,8 @@ ON_FEATURES: dict[str, Any] = {
 
 
 def spec_defaults(spec: Spec) -> dict[str, Any]:
-    return ON_FEATURES if regime_of(spec) is Regime.FEATURES else {}
+    if regime_of(spec) is not Regime.FEATURES:
+        return {}
+    if spec.data.text_column:
+        return ON_FEATURES | {"algorithms": [*ON_FEATURES["algorithms"], "tfidf"]}
+    return ON_FEATURES

@@ -37,6 +37,13 @@ def resolve(spec: Spec, data: Dataset) -> Spec:
     if isinstance(data, TextTable) and not spec.model.backbone:
         values["model"] = TEXT_MODEL | spec.model.model_dump(exclude_none=True)
     spec = load_spec(spec, values)
+    algorithms = (one if isinstance(one, str) else one.algorithm for one in spec.algorithms)
+    if "tfidf" in algorithms and not isinstance(data, TextTable):
+        raise spec_error(
+            spec,
+            f"tfidf needs texts, and {data.name} is not read as such. Remove it from "
+            "`algorithms`, or name a column in data.text_column.",
+        )
     spec = load_spec(
         spec, {key: one for key, one in _training(spec, data) if not is_set(spec, key)}
     )

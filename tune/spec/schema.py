@@ -378,7 +378,8 @@ class Spec(Section):
     """The rows to compare. An entry is a built-in name, your own `module:Class`, or a named row: an
     algorithm listed again with its own settings, as in `{name: wide-delta, algorithm: casn-base,
     space: {delta: [3, 10]}}`. `casn` stands for one row for each variant in `exogeneity`. Default:
-    `[erm, casn]`, and on tables and fixed features also `majority`, `logistic` and `boosting`"""
+    `[erm, casn]`, and on tables and fixed features also `majority`, `logistic` and `boosting`,
+    and on texts `tfidf`"""
     exogeneity: Annotated[
         list[Annotated[Literal["base", "irm", "mmd"], AnyCase]], Distinct, Listed
     ] = ["base", "irm", "mmd"]

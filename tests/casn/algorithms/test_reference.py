@@ -14,6 +14,8 @@ from casn.training import TrainerConfig
 from casn.training.fitting import Fitter
 from casn.training.state import pack, unpack
 
+ON_FEATURES = [row for row, kind in REFERENCES.items() if not kind.takes_terms]
+
 
 @pytest.fixture(scope="session")
 def make_fitter(hparams):
@@ -92,7 +94,7 @@ def test_majority_gives_the_training_rows_weighted_shares(make_fitter, table, ba
     assert (found.argmax(1) == 1).all()
 
 
-@pytest.mark.parametrize("row", REFERENCES)
+@pytest.mark.parametrize("row", ON_FEATURES)
 @pytest.mark.parametrize("present", [[2], [1, 3], [0, 2, 3]])
 def test_a_class_that_training_lacks_is_never_predicted(make_fitter, table, row, present):
     data = table(classes=4)
@@ -103,14 +105,14 @@ def test_a_class_that_training_lacks_is_never_predicted(make_fitter, table, row,
         assert (found.argmax(1) == data.y)[:200].mean() > 0.75
 
 
-@pytest.mark.parametrize("row", REFERENCES)
+@pytest.mark.parametrize("row", ON_FEATURES)
 def test_constant_features_give_the_commonest_class(make_fitter, table, row):
     data = table(classes=2)
     data.x[:], data.y[:] = 3, np.arange(300) % 5 > 0
     assert (chances(make_fitter(row, data), data.x).argmax(1) == 1).all()
 
 
-@pytest.mark.parametrize("row", REFERENCES)
+@pytest.mark.parametrize("row", ON_FEATURES)
 def test_only_training_rows_are_learnt_from(make_fitter, table, row):
     data = table()
     fitter = make_fitter(row, data)
@@ -149,7 +151,7 @@ def test_boosting_spreads_its_rounds_over_the_steps_and_resumes(make_fitter, tab
         assert found.logits["test"]["c"].equal(one.logits["test"]["c"])
 
 
-@pytest.mark.parametrize("row", REFERENCES)
+@pytest.mark.parametrize("row", ON_FEATURES)
 def test_a_checkpoint_gives_the_same_logits(make_fitter, table, row, tmp_path):
     data = table()
     fitter = make_fitter(row, data)
