@@ -5,10 +5,10 @@ it must not import torch.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,13 +17,16 @@ Scores = dict[str, float | None]
 NO_ANSWER = -1
 LEAST_CHANCE = float(np.finfo(np.float64).eps)
 """As in scikit-learn, so that one sure mistake does not make the log loss infinite."""
+PIECE_SIZE = 2**20
+"""The most probabilities to hold at once."""
 
 
 @dataclass(frozen=True)
 class Answers:
     """A model's logits (n, classes) for some examples, beside the truth."""
 
-    logits: np.ndarray
+    logits: Any
+    """An array, or what has a `shape` and gives the array for a slice of the examples."""
     labels: np.ndarray
     subgroups: np.ndarray | None
     positive: bool
@@ -31,23 +34,38 @@ class Answers:
     offsets: np.ndarray | int = 0
     """A final model adds these to the logits before it chooses the class."""
 
-    @cached_property
+    @property
     def predicted(self) -> np.ndarray:
-        # argmax takes a NaN for the largest value, which must not count as an answer.
-        best = (self.logits + self.offsets).argmax(1)
-        return np.where(np.isfinite(self.logits).all(1), best, NO_ANSWER)
+        return self._by_example[0]
+
+    @property
+    def chance_of_truth(self) -> np.ndarray:
+        return self._by_example[1]
 
     @cached_property
     def correct(self) -> np.ndarray:
         return np.asarray(self.predicted == self.labels)
 
     @cached_property
-    def chances(self) -> np.ndarray:
-        """An example without an answer is as wrong as can be."""
-        chances, unanswered = probabilities(self.logits), self.predicted == NO_ANSWER
-        chances[unanswered] = 1
-        chances[unanswered, self.labels[unanswered]] = 0
-        return chances
+    def _by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        predicted, of_truth = np.empty(len(self.labels), int), np.empty(len(self.labels))
+        for rows, chosen, chances in self.pieces():
+            predicted[rows] = chosen
+            of_truth[rows] = chances[np.arange(len(chosen)), self.labels[rows]]
+        return predicted, of_truth
+
+    def pieces(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Some examples at a time, with their predicted classes and their probabilities."""
+        size = max(1, PIECE_SIZE // self.logits.shape[1])
+        for rows in (slice(start, start + size) for start in range(0, len(self.labels), size)):
+            logits = self.logits[rows]
+            chosen, chances = (logits + self.offsets).argmax(1), probabilities(logits)
+            if not (finite := np.isfinite(logits)).all():
+                # argmax takes a NaN for the largest value. No answer is as wrong as can be.
+                unanswered = ~finite.all(1)
+                chosen[unanswered], chances[unanswered] = NO_ANSWER, 1
+                chances[unanswered, self.labels[rows][unanswered]] = 0
+            yield rows, chosen, chances
 
     def accuracy_by(self, groups: np.ndarray) -> np.ndarray:
         _, group = np.unique(groups, return_inverse=True)
@@ -163,7 +181,8 @@ class AUROC(Metric):
     )
 
     def __call__(self, answers: Answers) -> float | None:
-        return auroc(answers.chances, answers.labels)
+        pieces = ((rows, chances) for rows, _, chances in answers.pieces())
+        return _auroc(pieces, answers.chance_of_truth, answers.labels, answers.logits.shape[1])
 
 
 class WorstGroup(Metric):
@@ -189,8 +208,7 @@ class LogLoss(Metric):
     greater_is_better = is_share = False
 
     def __call__(self, answers: Answers) -> float:
-        of_truth = answers.chances[np.arange(len(answers.labels)), answers.labels]
-        return float(-np.log(of_truth.clip(LEAST_CHANCE)).mean())
+        return float(-np.log(answers.chance_of_truth.clip(LEAST_CHANCE)).mean())
 
 
 METRICS: dict[str, Metric] = {kind.name: kind() for kind in Metric.__subclasses__()}
@@ -198,7 +216,7 @@ ACCURACY = METRICS["accuracy"]
 
 
 def score(
-    logits: np.ndarray,
+    logits: Any,
     labels: np.ndarray,
     subgroups: np.ndarray | None,
     positive: bool,
@@ -212,12 +230,9 @@ def score_majority(labels: np.ndarray, subgroups: np.ndarray | None, positive: b
     """The best scores of giving all examples one answer: the classes' shares, or else class 1."""
     shares = np.bincount(labels, minlength=2) / len(labels)
     constants = [shares, np.array([0.0, 1.0])] if positive else [shares]
-    each = [
-        score(
-            np.tile(np.log(one.clip(LEAST_CHANCE)), (len(labels), 1)), labels, subgroups, positive
-        )
-        for one in constants
-    ]
+    logits = (np.log(one.clip(LEAST_CHANCE)) for one in constants)
+    shape = len(labels), len(shares)
+    each = [score(np.broadcast_to(one, shape), labels, subgroups, positive) for one in logits]
     return {
         name: max(
             (s for one in each if (s := one[name]) is not None), key=metric.merit, default=None
@@ -240,13 +255,31 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
 
 def auroc(chances: np.ndarray, labels: np.ndarray) -> float | None:
     """The chance that a class's own example outranks another, where a tie counts half."""
-    present = np.unique(labels)
-    if len(present) < 2:
+    of_truth = chances[np.arange(len(labels)), labels.astype(int)]
+    return _auroc([(slice(None), chances.copy())], of_truth, labels.astype(int), chances.shape[1])
+
+
+def _auroc(
+    pieces: Iterable[tuple[slice, np.ndarray]], of_truth: np.ndarray, labels: np.ndarray, width: int
+) -> float | None:
+    sizes = np.bincount(labels, minlength=width)
+    if np.count_nonzero(sizes) < 2:
         return None
-    areas = []
-    for label in [1] if chances.shape[1] == 2 else present:
-        column, own = chances[:, label], labels == label
-        ours, others = column[own], np.sort(column[~own])
-        beaten = others.searchsorted(ours, "left") + others.searchsorted(ours, "right")
-        areas.append(beaten.mean() / (2 * len(others)))
-    return float(np.mean(areas))
+    ranked = np.array([1]) if width == 2 else np.flatnonzero(sizes)
+    own = labels == 1 if width == 2 else slice(None)
+    # Complex numbers sort by their real part first, so that one search serves all classes.
+    ours = np.sort(_pairs(ranked.searchsorted(labels[own]), of_truth[own]))
+    place, beaten = ours.real.astype(int), np.zeros(len(ours), int)
+    for rows, chances in pieces:
+        chances[np.arange(len(chances)), labels[rows]] = np.inf  # None beats its own class.
+        others = _pairs(np.arange(len(ranked))[:, None], np.sort(chances.T[ranked])).ravel()
+        beaten += others.searchsorted(ours, "left") + others.searchsorted(ours, "right")
+        beaten -= 2 * place * len(chances)
+    means = np.bincount(place, beaten) / sizes[ranked]
+    return float(np.mean(means / (2 * (len(labels) - sizes[ranked]))))
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    pairs = np.empty(second.shape, complex)
+    pairs.real, pairs.imag = first, second
+    return pairs

@@ -148,7 +148,7 @@ class Attempt:
         self.trial = replace(request.trial, started=time.time(), worker=worker, **empty)
         self.checkpoint: Checkpoint | None = None
         self.logits: dict[str, torch.Tensor] = {}
-        """By scored domain, at the step to keep."""
+        """By scored domain, at the step to keep. Empty if they are too many to hold."""
         spec, folder = context.spec, context.folder
         self.keeps = spec.keep != "none" and request.trial.role == "main"
         self.saver = folder and Saver(folder, request.trial.key, spec.recovery.save_every)
@@ -193,7 +193,9 @@ class Attempt:
         for evaluation in trainer.train(between_steps):
             _append(self.trial, evaluation)
             if evaluation.step == self._step_to_keep():
-                self.logits = {d: evaluation.logits["test"][d] for d in self.scored}
+                found = evaluation.logits["test"]
+                if all(len(found[name]) == len(rows) for name, rows in self.scored.items()):
+                    self.logits = {name: found[name] for name in self.scored}
                 if self.keeps:
                     self.checkpoint = trainer.checkpoint(evaluation.step)
             if watch:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from casn.algorithms.adam import LightAdam
 from casn.algorithms.hyperparameters import (
     COMMON,
     TRAINING_OPTIONS,
@@ -136,7 +137,8 @@ class Algorithm(Learner):
         """Run the backbone and the head. `x` may have any leading dimensions, which are kept."""
         leading = x.shape[: -self._input_rank]
         encoded = self._encode(x.flatten(0, len(leading) - 1))
-        return (encoded[0] if isinstance(self.encoder, Encoder) else encoded).unflatten(0, leading)
+        flat = encoded[0] if isinstance(self.encoder, Encoder) else encoded
+        return flat if len(leading) == 1 else flat.unflatten(0, leading)
 
     def predict(self, x: Tensor) -> Tensor:
         """Give the logits, in the shape `(…, n_classes)`. Evaluation calls this method."""
@@ -146,7 +148,7 @@ class Algorithm(Learner):
         """Take one step of `optimiser` on a loss. If that is `None`, start Adam on all
         parameters."""
         if self.optimiser is None:
-            self.optimiser = self.adam(self.parameters())
+            self.optimiser = self._adam(self.parameters())
         self.optimiser.zero_grad()
         loss.backward()
         self.optimiser.step()
@@ -156,6 +158,17 @@ class Algorithm(Learner):
         constructor."""
         settings = {name: self.hparams[name] for name in ("lr", "weight_decay")}
         return torch.optim.Adam(parameters, **{"fused": True, **settings, **changes})
+
+    def _adam(self, parameters: Iterable[nn.Parameter], **changes: float) -> Any:
+        """A user's class gets torch's own, to which it may add a scheduler or hooks."""
+        if not self._is_ours():
+            return self.adam(parameters, **changes)
+        settings = {name: self.hparams[name] for name in ("lr", "weight_decay")}
+        return LightAdam(parameters, **settings | changes)
+
+    @classmethod
+    def _is_ours(cls) -> bool:
+        return cls.__module__.startswith("casn.")
 
     def _encode(self, x: Tensor) -> Any:
         """The encoder's output for a flat batch; a head gives the mean and log variance of c."""

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 EPSILON = 0.05
 """Theorem 3.3 holds with probability 1 − ε."""
@@ -18,11 +16,9 @@ def kl_from_prior(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 def mean_kl_from_prior(log_variance: Tensor, *means: Tensor) -> list[Tensor]:
     """Its mean over a batch, for Gaussians of one variance, in the fewest operations."""
-    half_width = log_variance.shape[-1] / 2
-    spread = (log_variance.expm1() - log_variance).mean() * half_width
-    # On features, a step's time goes into the number of operations, and this is one.
-    squares = (F.mse_loss(mean, torch.zeros_like(mean)) for mean in means)
-    return [spread.add(square, alpha=half_width) for square in squares]
+    spread = (log_variance.expm1() - log_variance).mean() * (log_variance.shape[-1] / 2)
+    flats = (mean.flatten() for mean in means)
+    return [spread.add(flat.dot(flat), alpha=0.5 / len(means[0])) for flat in flats]
 
 
 def zero_one_terms(at_c: Tensor, at_cbar: Tensor, y: Tensor) -> dict[str, Tensor]:

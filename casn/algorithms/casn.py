@@ -133,9 +133,9 @@ class CaSN(_Gaussian):
             self.ascent_every, ascent_lr = hparams["ascent_every"], hparams["ascent_lr"]
         else:
             self.ascent_every, ascent_lr = 1, hparams["lr"]
-        self.optimiser = self.adam(descending)
-        self.ascent_optimiser = torch.optim.Adam(
-            self.intervener.parameters(), lr=ascent_lr, fused=True
+        self.optimiser = self._adam(descending)
+        self.ascent_optimiser = self._adam(
+            self.intervener.parameters(), lr=ascent_lr, weight_decay=0
         )
 
     def update(self, x: Tensor, y: Tensor, step: int) -> dict[str, Tensor]:

@@ -32,7 +32,7 @@ class MLDG(Algorithm):
     )
 
     def update(self, x: Tensor, y: Tensor, step: int) -> dict[str, Tensor]:
-        self.optimiser = self.optimiser or self.adam(self.parameters())
+        self.optimiser = self.optimiser or self._adam(self.parameters())
         self.optimiser.zero_grad()
         parameters = [one for one in self.parameters() if one.requires_grad]
         loss = x.new_zeros(())

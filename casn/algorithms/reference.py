@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from casn.algorithms.hyperparameters import BALANCE, HParams, Hyperparameter, Range, Regime
 from casn.algorithms.learner import Learner, Task
+from casn.data.tables.encoding import PIECE_ROWS
 from casn.models.scaling import EMBEDDING_LENGTH
 
 ABSENT = -1e4
@@ -41,7 +42,7 @@ class Reference(Learner):
         return self.classifier(self._scaled(x))
 
     def fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
-        """x: (n, width), not scaled. Only the weights' ratios count."""
+        """x: (n, width), not scaled, which it may overwrite. Only the weights' ratios count."""
         self.present, labels = np.unique(y, return_inverse=True)
         self.classifier.weight.zero_()
         self.classifier.bias.fill_(ABSENT)
@@ -85,13 +86,13 @@ class Logistic(Reference):
     )
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, seed: int) -> None:
-        scaled = self._scaled(torch.from_numpy(x).to(self.classifier.bias.device)).cpu().numpy()
         # At unit length, an embedding takes the same C as a table's standardised numbers.
         assert self.standardise is not None
         shrink = np.where(self.standardise.softness.cpu() == 0, 1 / EMBEDDING_LENGTH, 1)
-        slopes, bias = regress(
-            scaled * shrink.astype(np.float32), y, weights, self.hparams["logistic_c"]
-        )
+        for piece in torch.from_numpy(x).split(PIECE_ROWS):  # x may fill much of the memory.
+            piece.copy_(self._scaled(piece.to(self.classifier.bias.device)))
+        x *= shrink.astype(np.float32)
+        slopes, bias = regress(x, y, weights, self.hparams["logistic_c"])
         self._set(self.classifier.weight, slopes * shrink)
         self._set(self.classifier.bias, bias)
 

@@ -65,15 +65,33 @@ def make_loader(
 class ArrayLoader(Loader):
     def __init__(self, data: FeatureTable | ImageArray, device: torch.device) -> None:
         super().__init__(data, device)
-        self.x = _as_tensor(data.x, device)
+        self.x = _as_tensor(data.x, device) if isinstance(data.x, np.ndarray) else data.x
         self.shape = tuple(self.x.shape[1:])
-        self.evaluation_size = 1024 if self.x.ndim == 2 else 256
+        self.evaluation_size = 1024 if len(self.shape) == 1 else 256
 
     def load(self, requests: Iterable[BatchRequest]) -> Iterator[tuple[Tensor, Tensor]]:
+        """It takes several small batches at once, which costs little more than one."""
+        waiting: list[np.ndarray] = []
         for rows, _ in requests:
-            index = self._moved(rows)
-            x = self.x.index_select(0, index)
-            yield x if x.is_floating_point() else x / 255, self.y[index]
+            waiting.append(rows)
+            if len(waiting) * len(rows) >= self.evaluation_size:
+                yield from self._gathered(waiting)
+                waiting = []
+        if waiting:
+            yield from self._gathered(waiting)
+
+    def _gathered(self, batches: list[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        rows, sizes = np.concatenate(batches), list(map(len, batches))
+        index = self._moved(rows)
+        x = (
+            self.x.index_select(0, index)
+            if isinstance(self.x, Tensor)
+            else self._moved(self.x[rows])
+        )
+        x = x if x.is_floating_point() else x / 255
+        # Copies, as a kernel's rounding can depend on where in memory its input starts.
+        parts = (torch.split_with_sizes_copy(one, sizes) for one in (x, self.y[index]))
+        return zip(*parts, strict=True)
 
 
 class TermLoader(Loader):

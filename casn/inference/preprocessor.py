@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from casn.data.dataset import Dataset, FeatureTable, ImageArray, ImageFolder, TextTable
 from casn.data.images.feature_cache import SHARD_SIZE
-from casn.data.tables.encoding import encode_table, fit_encoders
+from casn.data.tables.encoding import PIECE_ROWS, encode_table, fit_encoders
 from casn.data.terms import TERMS
 from casn.inference.limits import Limits
 from casn.inference.signature import Signature
@@ -18,6 +18,9 @@ from casn.models.backbones import Backbone
 from casn.models.network import FrozenBackbone, Network
 from casn.models.scaling import Scaler
 from casn.models.text import TextBackbone
+
+MOST_ROWS = 20_000
+"""For a feature's mean and scale."""
 
 
 class Preprocessor(nn.Module):
@@ -57,10 +60,11 @@ class Preprocessor(nn.Module):
         fitted = cls(signature, network.frozen, precision)
         assert fitted.scaler
         assert fitted.limits
-        x = encoded.x[rows]
-        fitted.scaler.fit(x, _widths(signature), embedded=network.identity is not None)
+        ends = _extremes(encoded, rows)
+        sample = encoded.x[rows[:: 1 + len(rows) // MOST_ROWS]]
+        fitted.scaler.fit(sample, _widths(signature), network.identity is not None, ends)
         if not network.identity:
-            fitted.limits.fit(torch.from_numpy(x), one_scale=len(data.columns) < data.x.shape[1])
+            fitted.limits.fit(torch.from_numpy(ends), one_scale=len(data.columns) < data.x.shape[1])
         return fitted, encoded
 
     def encode(self, data: Dataset) -> Dataset:
@@ -85,6 +89,13 @@ class Preprocessor(nn.Module):
         if self.signature.shape[0] != 3:  # The built-in digits, which are arrays and no files.
             return 256
         return 8 if device.type != "cuda" else 64 if self.frozen else 128
+
+
+def _extremes(data: FeatureTable, rows: np.ndarray) -> np.ndarray:
+    """(2, features): the least and the greatest value of each."""
+    pieces = (data.x[rows[start : start + PIECE_ROWS]] for start in range(0, len(rows), PIECE_ROWS))
+    lows, highs = zip(*((piece.min(0), piece.max(0)) for piece in pieces), strict=True)
+    return np.stack([np.min(lows, 0), np.max(highs, 0)])
 
 
 def _widths(signature: Signature) -> list[int]:

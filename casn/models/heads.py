@@ -19,7 +19,9 @@ class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p):
             return x
-        return x * torch.rand_like(x).ge_(self.p).div_(1 - self.p)
+        words = x.new_empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view_as(x).float()  # Four from each word.
+        return x * draws.ge_((self.p - 0.5) * 2**16).div_(1 - self.p)
 
 
 class Encoder(nn.Module):

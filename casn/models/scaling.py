@@ -14,7 +14,6 @@ EMBEDDING_LENGTH = 5
 """The typical length of a scaled embedding."""
 EMBEDDING_WIDTH, EMBEDDING_SPREAD = 64, 4
 """So many numbers are an embedding if none varies over so many times as much as most."""
-MOST_ROWS = 20_000
 
 
 class Scaler(nn.Module):
@@ -31,10 +30,19 @@ class Scaler(nn.Module):
         self.register_buffer("std", torch.ones(width))
         self.register_buffer("softness", torch.zeros(width))
 
-    def fit(self, x: np.ndarray, widths: Sequence[int] = (), embedded: bool = False) -> None:
-        """`widths` has those of the columns that hold lists, and 1 for each other dimension."""
-        low, high = x.min(0).astype(float), x.max(0).astype(float)
-        x = x[:: 1 + len(x) // MOST_ROWS].astype(float)
+    def fit(
+        self,
+        x: np.ndarray,
+        widths: Sequence[int] = (),
+        embedded: bool = False,
+        ends: np.ndarray | None = None,
+    ) -> None:
+        """`widths` has those of the columns that hold lists, and 1 for each other dimension.
+
+        If x is only a sample, `ends` has the least and the greatest values of all rows.
+        """
+        x = x.astype(float)
+        low, high = (x.min(0), x.max(0)) if ends is None else ends.astype(float)
         usual = x.clip(*np.quantile(x, [TAIL, 1 - TAIL], axis=0))
         mean, std, softness = usual.mean(0), usual.std(0), np.full(len(low), 1 / LIMIT)
         # A rare flag would else lie many standard deviations out wherever it is set.

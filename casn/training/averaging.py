@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from casn.algorithms.hyperparameters import REFERENCE_STEPS
 
@@ -36,8 +35,9 @@ class Mean:
         if not self.steps:
             self.weights = [one.clone() for one in other.weights]
         elif other.steps:
-            kept = self.steps / (self.steps + speed * other.steps)
-            get_ema_multi_avg_fn(kept)(self.weights, other.weights, None)
+            share = speed * other.steps / (self.steps + speed * other.steps)
+            for ours, theirs in zip(self.weights, other.weights, strict=True):
+                ours.lerp_(theirs, share)
         self.steps += other.steps
 
 

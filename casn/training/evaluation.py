@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from casn.algorithms.base import risk
 from casn.algorithms.bounds import derived_terms
 from casn.algorithms.learner import Learner
-from casn.data.dataset import Examples
+from casn.data.dataset import Examples, FeatureTable
 from casn.data.loaders import BatchRequest, Loader
 from casn.data.splits import RowsByDomain, Splits
 from casn.hashing import derive_seed
 from casn.metrics import Scores, score
+
+MOST_LOGITS = 2**24
+"""Of one split, to keep. Beyond that, those of features are computed again as they are scored."""
 
 
 def evaluated_steps(steps: int, eval_every: int) -> list[int]:
@@ -30,10 +34,28 @@ class Evaluation:
     """Counted from 0, as in DomainBed: step 0 has had one update."""
     logits: dict[str, dict[str, Tensor]] = field(compare=False, repr=False)
     """On the CPU and by domain, under `validation`, `val_domains`, `test` and `oracle`."""
+    rows: dict[str, RowsByDomain] = field(compare=False, repr=False)
+    """Those that `logits` has: all of a split's, or a sample if they exceed `MOST_LOGITS`."""
     scores: dict[str, dict[str, Scores]]
     """By domain, under the record's names: `in` for `test`, and `out` for the others."""
     metrics: dict[str, float]
     """`train/…` as means since the last evaluation, `bound/…` and `test/bound/…`."""
+
+
+@dataclass(frozen=True)
+class _LazyLogits:
+    algorithm: Learner
+    loader: Loader
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.algorithm.n_classes
+
+    @torch.no_grad()
+    def __getitem__(self, part: slice) -> np.ndarray:
+        ((x, _),) = self.loader.load([(self.rows[part], None)])
+        return self.algorithm.predict(x).float().cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -47,13 +69,12 @@ class Evaluator:
     def evaluate(self, algorithm: Learner, step: int, losses: dict[str, Tensor]) -> Evaluation:
         algorithm.eval()
         splits, augmented_at = self.splits, step if self.augment_validation else None
+        names = "validation", "val_domains", "test", "oracle"
+        rows = {name: self._sample(getattr(splits, name)) for name in names}
         outputs = {
-            "validation": self._forward(algorithm, splits.validation, augmented_at),
-            "val_domains": self._forward(algorithm, splits.val_domains),
-            "test": self._forward(algorithm, splits.test),
-            "oracle": self._forward(algorithm, splits.oracle),
+            name: self._forward(algorithm, its, augmented_at if name == "validation" else None)
+            for name, its in rows.items()
         }
-        algorithm.train()
 
         # All the work is queued, so only the first value that is read waits for the device.
         metrics = {f"train/{name}": loss.item() for name, loss in losses.items()}
@@ -74,15 +95,26 @@ class Evaluator:
         scores: dict[str, dict[str, Scores]] = {"in": {}, "out": {}}
         for split, by_domain in logits.items():
             for domain, its in by_domain.items():
-                truth = self.data.truth(getattr(splits, split)[domain])
-                scores["in" if split == "test" else "out"][domain] = score(
-                    its.float().numpy(), *truth
+                every = getattr(splits, split)[domain]
+                found = its.float().numpy()
+                whole = (
+                    found if len(its) == len(every) else _LazyLogits(algorithm, self.loader, every)
                 )
-        return Evaluation(step=step, logits=logits, scores=scores, metrics=metrics)
+                scores["in" if split == "test" else "out"][domain] = score(
+                    whole, *self.data.truth(every)
+                )
+        algorithm.train()
+        return Evaluation(step=step, logits=logits, rows=rows, scores=scores, metrics=metrics)
+
+    def _sample(self, split: RowsByDomain) -> RowsByDomain:
+        """A backbone's logits are all kept, as they would take too long to compute again."""
+        size = sum(map(len, split.values())) * len(self.data.classes)
+        every = 1 + size // MOST_LOGITS if isinstance(self.data, FeatureTable) else 1
+        return {domain: rows[::every] for domain, rows in split.items()}
 
     def validation_loss(self, algorithm: Learner) -> float:
         """The mean over the training domains of their validation rows' cross-entropy."""
-        by_domain, _ = self._forward(algorithm.eval(), self.splits.validation)
+        by_domain, _ = self._forward(algorithm.eval(), self._sample(self.splits.validation))
         algorithm.train()
         return torch.stack([risk(*pair) for pair in by_domain.values()]).mean().item()
 
@@ -112,6 +144,8 @@ class Evaluator:
 
     def _requests(self, split: RowsByDomain, augmented_at: int | None) -> Iterator[BatchRequest]:
         size = self.loader.evaluation_size
+        if isinstance(self.data, FeatureTable) and split:  # A batch's cost is then mostly fixed.
+            split = {"all": np.concatenate(list(split.values()))}
         for domain, rows in split.items():
             for start in range(0, len(rows), size):
                 seed = derive_seed("augmentation", self.seed, (domain, augmented_at, start))

@@ -89,7 +89,7 @@ def _validated(
     for number in range(1, count + 1):
         trainer = new_trainer(data, fold, config, device)
         checkpoint, evaluation = train_to_best(trainer, watch if count == 1 else None)
-        rows, logits = trainer.splits.validation, evaluation.logits["validation"]
+        rows, logits = evaluation.rows["validation"], evaluation.logits["validation"]
         answers = Answers(
             torch.cat([logits[domain] for domain in rows]).float().numpy(),
             *data.truth(np.concatenate(list(rows.values()))),

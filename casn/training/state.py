@@ -26,7 +26,7 @@ def algorithm_state(algorithm: Algorithm) -> dict[str, Any]:
         else:
             plain[name] = value
     # Ours clear their gradients at each step. A user's may add them up over several.
-    ours = type(algorithm).__module__.startswith("casn.")
+    ours = algorithm._is_ours()
     return {
         "module": dict(algorithm.state_dict()),
         "parameters": [(p.requires_grad, None if ours else p.grad) for p in algorithm.parameters()],
@@ -45,7 +45,7 @@ def restore_algorithm(algorithm: Algorithm, state: dict[str, Any]) -> None:
         module.training = training
     vars(algorithm).update(state["plain"])
     if "optimiser" in state["stateful"] and algorithm.optimiser is None:
-        algorithm.optimiser = algorithm.adam(algorithm.parameters())
+        algorithm.optimiser = algorithm._adam(algorithm.parameters())
     for name, (kind, saved) in state["stateful"].items():
         holder = getattr(algorithm, name)
         if type(holder).__name__ != kind:

@@ -101,7 +101,9 @@ class Trainer(BaseTrainer):
                 parameter.requires_grad_(step > 0)
         self._seed_torch(self.seed + 1 + step)  # All rows drop out the same units.
         for name, value in _checked(self.algorithm.update(x, y, step)).items():
-            self.losses[name].append(value.item() if value.is_cpu else value.clone())
+            self.losses[name].append(
+                float(value.item()) if value.is_cpu else value.detach().float().clone()
+            )
         self.averager.after_step(step)
 
     def _pause(self, step: int) -> Iterator[Evaluation]:
@@ -169,9 +171,9 @@ def _stacked(losses: list[Any], device: torch.device) -> Tensor:
 
 
 def _checked(losses: object) -> dict[str, Tensor]:
-    """What an algorithm's `update` returned, as scalars without a graph."""
+    """What an algorithm's `update` returned, as scalars."""
     if isinstance(losses, Mapping) and all(str(name).isidentifier() for name in losses):
-        scalars = {name: torch.as_tensor(value).detach().float() for name, value in losses.items()}
+        scalars = {name: torch.as_tensor(value) for name, value in losses.items()}
         if all(value.ndim == 0 for value in scalars.values()):
             return scalars
     raise TypeError('update must return single numbers under plain names, as in {"loss": loss}')

@@ -1,9 +1,9 @@
 """A raw table as the numbers that a network takes, fitted to a run's training rows alone."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,8 @@ MIN_COUNT, MIN_SHARE = 3, 0.002
 """A category with fewer training rows, or a smaller share of them, is rare."""
 MAX_CATEGORIES = 100
 """So is each beyond a column's most frequent ones."""
+PIECE_ROWS = 4096
+"""Of a table, to work on at once."""
 GAPS = frozenset(
     spell(gap)
     for gap in ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NULL")
@@ -57,9 +59,12 @@ class Encoder:
     """The share of the training rows whose category is rare."""
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, categories: Sequence[str] | None) -> Self:
-        if values.shape[1] > 1:  # Lists have no gaps.
-            return cls(name=name, width=values.shape[1])
+    def fit(
+        cls, name: str, column: np.ndarray, rows: np.ndarray, categories: Sequence[str] | None
+    ) -> Self:
+        if column.shape[1] > 1:  # Lists have no gaps.
+            return cls(name=name, width=column.shape[1])
+        values = column[:, 0][rows]
         filled = values[~np.isnan(values)]
         flag = 0 < len(filled) < len(values)
         if not len(filled):
@@ -73,18 +78,54 @@ class Encoder:
         names, rare = [categories[c] for c in kept], 1 - counts[kept].sum() / len(filled)
         return cls(name=name, width=len(kept), categories=names, flag=flag, rare=float(rare))
 
-    def write(self, values: np.ndarray, categories: Sequence[str] | None, out: np.ndarray) -> None:
-        """Into zeros (rows, width + flag). `values` indexes `categories`, if it has any."""
-        gap = np.isnan(values[:, 0])
-        if self.flag:
-            out[:, -1] = gap
-        if self.categories is None:
-            out[:, : self.width] = values
-            out[gap, 0] = self.median or 0
-        elif self.categories and categories:
-            inputs = np.array([*positions(categories, self.categories), -1])
-            hot = inputs[np.where(gap, -1, values[:, 0]).astype(np.int64)]
-            out[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
+
+class EncodedRows:
+    """It stands for the float32 array (rows, inputs), and encodes the rows that are asked for.
+
+    That array is many times the raw table's size, and differs from trial to trial.
+    """
+
+    def __init__(
+        self,
+        raw: np.ndarray,
+        widths: Sequence[int],
+        encoders: Sequence[Encoder],
+        categories: Mapping[str, Sequence[str]],
+    ) -> None:
+        """`raw` has columns of these widths, and in it a category is an index into `categories`."""
+        numbers, flags, coded, fills, inputs, source, target = [], [], [], [], [], 0, 0
+        for width, encoder in zip(widths, encoders, strict=True):
+            if encoder.categories is None:
+                numbers += [(source + i, target + i) for i in range(width)]
+                fills += [encoder.median or 0] * width
+            elif encoder.categories and (names := categories.get(encoder.name)):
+                coded.append((source, len(inputs) + 1))
+                found = positions(names, encoder.categories)
+                inputs += [-1, *(target + one if one >= 0 else -1 for one in found)]
+            if encoder.flag:
+                flags.append((source, target + encoder.width))
+            source, target = source + width, target + encoder.width + encoder.flag
+        self.raw, self.shape, self.fills = raw, (len(raw), target), np.array(fills, np.float32)
+        self.numbers, self.flags, self.coded = (
+            np.array(pairs, int).reshape(-1, 2).T for pairs in (numbers, flags, coded)
+        )
+        """Each has raw columns, and their inputs. For `coded`, their first entries in `inputs`."""
+        self.inputs = np.array(inputs, int)
+        """Of each column's gap and then of its categories, or -1 for none."""
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        raw = self.raw[rows]
+        x = np.zeros((len(raw), self.shape[1]), np.float32)
+        for start in range(0, len(raw), PIECE_ROWS):
+            self._write(raw[start : start + PIECE_ROWS], x[start : start + PIECE_ROWS])
+        return x
+
+    def _write(self, raw: np.ndarray, x: np.ndarray) -> None:
+        numbers, codes = raw[:, self.numbers[0]], raw[:, self.coded[0]]
+        x[:, self.numbers[1]] = np.where(np.isnan(numbers), self.fills, numbers)
+        x[:, self.flags[1]] = np.isnan(raw[:, self.flags[0]])
+        hot = self.inputs[np.fmax(codes, -1).astype(int) + self.coded[1]]  # fmax skips a NaN.
+        x[np.nonzero(hot >= 0)[0], hot[hot >= 0]] = 1
 
 
 def positions(names: Sequence[str], known: Sequence[str]) -> list[int]:
@@ -102,11 +143,8 @@ def encode(
     categories: Mapping[str, Sequence[str]],
 ) -> np.ndarray:
     """float32 (rows, inputs), from each column's values."""
-    x = np.zeros((len(blocks[0]), sum(one.width + one.flag for one in encoders)), np.float32)
-    outs = _cut(x, [one.width + one.flag for one in encoders])
-    for encoder, values, out in zip(encoders, blocks, outs, strict=True):
-        encoder.write(values, categories.get(encoder.name), out)
-    return x
+    widths = [block.shape[1] for block in blocks]
+    return EncodedRows(np.hstack(blocks), widths, encoders, categories)[:]
 
 
 def fit_encoders(data: Dataset, rows: np.ndarray) -> tuple[Encoder, ...]:
@@ -116,8 +154,11 @@ def fit_encoders(data: Dataset, rows: np.ndarray) -> tuple[Encoder, ...]:
     if not (data.categories or data.options.missing or np.isnan(data.x.min())):
         return ()
     names, widths = zip(*data.columns, strict=True)
-    blocks = zip(names, _cut(np.asfortranarray(data.x[rows]), widths), strict=True)
-    encoders = tuple(Encoder.fit(name, block, data.categories.get(name)) for name, block in blocks)
+    blocks = np.split(data.x, np.cumsum(widths)[:-1], axis=1)
+    encoders = tuple(
+        Encoder.fit(name, block, rows, data.categories.get(name))
+        for name, block in zip(names, blocks, strict=True)
+    )
     if not any(one.width or one.flag for one in encoders):
         raise InputError(
             "the training rows have nothing to learn from: each feature is empty there, or has "
@@ -127,10 +168,11 @@ def fit_encoders(data: Dataset, rows: np.ndarray) -> tuple[Encoder, ...]:
 
 
 def encode_table(data: Dataset, encoders: Sequence[Encoder]) -> Dataset:
+    """Its `x` is then `EncodedRows`, if there is anything to encode."""
     if not (isinstance(data, FeatureTable) and encoders):
         return data
-    blocks = list(_cut(np.asfortranarray(data.x), [width for _, width in data.columns]))
-    return FeatureTable(**data.base_fields(), x=encode(encoders, blocks, data.categories))
+    x: Any = EncodedRows(data.x, [width for _, width in data.columns], encoders, data.categories)
+    return FeatureTable(**data.base_fields(), x=x)
 
 
 def loosely(category: str) -> str:
@@ -138,8 +180,3 @@ def loosely(category: str) -> str:
     if number := re.fullmatch(r"\+?0*(\d+)(?:[.,](\d*?)0*)?", category):
         return f"{number[1]}.{number[2] or ''}"
     return plain_spelling(category)
-
-
-def _cut(x: np.ndarray, widths: Sequence[int]) -> Iterator[np.ndarray]:
-    """Views of the columns."""
-    return iter(np.split(x, np.cumsum(widths)[:-1], axis=1))

@@ -174,8 +174,8 @@ def test_xi_lowers_the_constraints_penalty_even_as_it_ascends(build, batch):
 )
 def test_the_schedule_of_descents_and_ascents(build, batch, adversary, expected):
     model, taken = build(adversary=adversary, ascent_every=3), []
-    model.optimiser.register_step_post_hook(lambda *_: taken.append("d"))
-    model.ascent_optimiser.register_step_post_hook(lambda *_: taken.append("a"))
+    model.optimiser.step = lambda: taken.append("d")
+    model.ascent_optimiser.step = lambda: taken.append("a")
     for step in range(7):
         model.update(*batch, step)
     assert "".join(taken) == expected.replace(" ", "")

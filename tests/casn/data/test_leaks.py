@@ -79,7 +79,7 @@ def best_score(data, seed):
     train, validation = (
         np.concatenate([*side.values()]) for side in (splits.train, splits.validation)
     )
-    x = encode_table(data, fit_encoders(data, train)).x
+    x = encode_table(data, fit_encoders(data, train)).x[:]
     x = x / np.maximum(x[train].std(0), 1e-6)
     models = KNeighborsClassifier(1), DecisionTreeClassifier(random_state=0)
     fitted = [model.fit(x[train], data.y[train]) for model in models]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -22,7 +24,8 @@ def table(x, **categories):
 
 
 def encoded_for(data, rows):
-    return encode_table(data, fit_encoders(data, rows))
+    encoded = encode_table(data, fit_encoders(data, rows))
+    return data if encoded is data else replace(encoded, x=encoded.x[:])
 
 
 def test_medians_flags_and_categories_are_those_of_the_training_rows():
