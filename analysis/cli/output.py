@@ -9,7 +9,7 @@ from analysis.errors import ResultsError
 
 OPENINGS = (
     rb"## .+\n\n.+ (on the held-out domain|on each domain's test rows)( in %)?, ",
-    rb"dataset,algorithm,selection,statistic,domain,mean,stderr,seeds(,metric)?\n",
+    rb"dataset,algorithm,selection,statistic,domain,mean,stderr,seeds(,metric(,provisional)?)?\n",
     rb'\{\n  "tables": \[\n    \{\n      "name": .+\n      "dataset": ',
     rb"% Needs \\usepackage\{booktabs,graphicx\} in the preamble",
     rb"\\documentclass\{article\}\n\\usepackage\{booktabs,graphicx\}\n"

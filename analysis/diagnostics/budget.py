@@ -1,18 +1,15 @@
-"""What the search bought: the score against the number of trials, and the gap to the oracle."""
+"""What the search bought: the score against the number of trials."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.record.rules import Oracle, SelectedTrial, TrainingDomain, best_of
+from analysis.record.rules import SelectedTrial, best_of
 from analysis.record.schema import Cell
 from analysis.record.sweep import Record
 from analysis.record.ties import with_ties
-from analysis.record.wording import listed
 from analysis.selection.scoring import Scorer
-from analysis.selection.views import steered_by_test_data, without_oracle
-from analysis.tables.build import Table, TableRow, build_table, standard_error
 
 POINTS = 30
 SelectedByCell = dict[Cell, dict[int, SelectedTrial | None]]
@@ -26,18 +23,6 @@ class Curve:
     trials: list[int]
     validation: list[float]
     held_out: list[float]
-
-
-class Gap:
-    """One row under a rule that is blind to the held-out domain, and under the oracle."""
-
-    def __init__(self, blind: TableRow, oracle: TableRow, ddof: int) -> None:
-        self.blind, self.oracle = blind, oracle
-        self.average = self.stderr = self.worst = None
-        if blind.worst.mean is not None and oracle.worst.mean is not None:
-            by_seed = np.subtract(oracle.average.by_seed, blind.average.by_seed).tolist()
-            self.average, self.stderr = float(np.mean(by_seed)), standard_error(by_seed, ddof)
-            self.worst = oracle.worst.mean - blind.worst.mean
 
 
 def select_all(record: Record) -> SelectedByCell:
@@ -78,24 +63,6 @@ def budget_curves(record: Record, selections: SelectedByCell) -> dict[str, Curve
         held_out = scores[scored] if scored.any() else scores
         curves[row] = Curve(sizes, scores.mean(0)[:, 0].tolist(), held_out.mean(0)[:, 1].tolist())
     return curves
-
-
-def oracle_gaps(record: Record, table: Table) -> list[Gap] | str:
-    """The oracle's figures minus those of the table's rule, or why they cannot be had."""
-    settings = record.manifest.settings
-    if not record.manifest.plan.holds_out:
-        return "The oracle needs a held-out domain, and this sweep has none."
-    if settings.early_stopping:
-        return "The oracle reads each trial's last step, and this sweep stopped trials early."
-    if not record.rule.uses_test_data:
-        if lacking := without_oracle(record):
-            return f"The oracle needs the val rows of {listed(lacking)}, and none were scored."
-        blind, oracle = table, build_table(record, Oracle.name, table.ddof, table.metric)
-    elif steered_by_test_data(record):
-        return "The oracle steered TPE here, so no rule on these trials is blind to test data."
-    else:
-        blind, oracle = build_table(record, TrainingDomain.name, table.ddof, table.metric), table
-    return [Gap(a, b, table.ddof) for a, b in zip(blind.lines, oracle.lines, strict=True)]
 
 
 def _unbroken(selections: Mapping[int, SelectedTrial | None]) -> int:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice, zip_longest
 
 import numpy as np
+from scipy.special import expit, logsumexp
 
 from analysis.errors import ResultsError
 from analysis.record.predictions import StoredPredictions
@@ -14,9 +14,7 @@ from analysis.record.rules import SelectedTrial
 from analysis.record.sweep import Record
 from analysis.selection.winners import kept_file
 
-WORST = 12
-FEWEST_EXAMPLES = 10
-"""Of a class in a domain, for it to be named as the hardest."""
+SUREST = 12
 MOST_BYTES = 100e6
 """Once a row's files come to this, its later seeds are not read."""
 
@@ -45,10 +43,12 @@ class Mistake:
     """The name of its file, or the number of its row."""
     label: str
     predicted: str
-    probability: float
-    """Of the wrong class."""
-    margin: float
-    """Of that class's logit over the true one's, which still ranks where probabilities reach 1."""
+    log_odds: float
+    """Of the wrong class. They still rank where probabilities reach 1."""
+
+    @property
+    def probability(self) -> float:
+        return float(expit(self.log_odds))
 
 
 class Mistakes:
@@ -60,7 +60,7 @@ class Mistakes:
         self.by_domain: dict[str, dict[str, Tally]] = {}
         self.seeds: Counter[str] = Counter()
         """By domain, how many winners answered."""
-        self._surest: dict[str, list[Mistake]] = {}
+        self._surest: list[Mistake] = []
         data = record.manifest.data
         for stored in _stored(record, winners):
             self.read += 1
@@ -71,25 +71,12 @@ class Mistakes:
         return max(1, round(self.by_domain[domain][label].answers / self.seeds[domain]))
 
     @property
-    def hardest(self) -> tuple[str, str] | None:
-        """The domain and class with the largest share of wrong answers."""
-        rates = {
-            (domain, label): tally.percent
-            for domain, tallies in self.by_domain.items()
-            for label, tally in tallies.items()
-            if tally.wrong and self.examples(domain, label) >= FEWEST_EXAMPLES
-        }
-        return max(rates, key=rates.__getitem__, default=None)
-
-    @property
-    def worst(self) -> list[Mistake]:
-        """The surest wrong answers, taken from the domains in turn, and each example once."""
-        domains = [sorted(its, key=lambda one: -one.margin) for its in self._surest.values()]
-        for its in domains:
-            surest = {one.place: one for one in reversed(its)}
-            its[:] = [one for one in its if surest[one.place] is one]
-        domains.sort(key=lambda its: -its[0].margin)
-        return list(islice(filter(None, chain(*zip_longest(*domains))), WORST))
+    def surest(self) -> list[Mistake]:
+        """The wrong answers with the highest probability, and each example once."""
+        found: dict[tuple[str, str | int], Mistake] = {}
+        for one in sorted(self._surest, key=lambda one: -one.log_odds):
+            found.setdefault((one.domain, one.place), one)
+        return list(found.values())[:SUREST]
 
     def _add(self, stored: StoredPredictions, domains: list[str], classes: list[str]) -> None:
         logits, predicted = stored.logits, stored.logits.argmax(1)
@@ -105,20 +92,19 @@ class Mistakes:
                 if answer != label:
                     tally.wrong[classes[answer]] += count
         wrong = np.flatnonzero(predicted != stored.label)
-        margins = logits[wrong, predicted[wrong]] - logits[wrong, stored.label[wrong]]
-        for domain in np.unique(stored.domain[wrong]):
-            here = np.flatnonzero(stored.domain[wrong] == domain)
-            for i in here[np.argsort(-margins[here], kind="stable")[:WORST]]:
-                example = wrong[i]
-                mistake = Mistake(
-                    domain=domains[domain],
-                    place=stored.place[example].item(),
-                    label=classes[stored.label[example]],
-                    predicted=classes[predicted[example]],
-                    probability=float(1 / np.exp(logits[example] - logits[example].max()).sum()),
-                    margin=float(margins[i]),
-                )
-                self._surest.setdefault(mistake.domain, []).append(mistake)
+        others = logits[wrong]
+        others[np.arange(len(wrong)), predicted[wrong]] = -np.inf
+        log_odds = logits[wrong, predicted[wrong]] - logsumexp(others, axis=1)
+        self._surest += [
+            Mistake(
+                domain=domains[stored.domain[wrong[i]]],
+                place=stored.place[wrong[i]].item(),
+                label=classes[stored.label[wrong[i]]],
+                predicted=classes[predicted[wrong[i]]],
+                log_odds=float(log_odds[i]),
+            )
+            for i in np.argsort(-log_odds, kind="stable")[:SUREST]
+        ]
 
 
 def _stored(record: Record, winners: Sequence[SelectedTrial]) -> Iterator[StoredPredictions]:

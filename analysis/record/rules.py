@@ -221,7 +221,8 @@ def _best_step(trial: Trial, scores: dict[int, float]) -> int | None:
 
 
 def _curve(trial: Trial, metric: str, split: str, domains: Sequence[str]) -> ByStep:
-    return {step: _mean(trial, metric, split, domains, i) for i, step in enumerate(trial.steps)}
+    curves = [trial.scores[metric][split][domain] for domain in domains if metric in trial.scores]
+    return dict(zip(trial.steps, map(mean_of_defined, zip(*curves, strict=True)), strict=False))
 
 
 def _mean(

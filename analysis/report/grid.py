@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from analysis.diagnostics.ranges import are_numbers, value_text
+from analysis.diagnostics.settings import value_text
 from analysis.tables.latex import grid_fragment
 from analysis.tables.text import no_formula
 
@@ -28,6 +28,7 @@ class Entry:
     """Its class in the style sheet."""
     fill: float | None = field(default=None, kw_only=True)
     """How much of it is shaded, from 0 to 1."""
+    colour: str = field(default="", kw_only=True)
 
     @property
     def shown(self) -> str:
@@ -47,8 +48,6 @@ class Grid:
     title: str
     header: Sequence[str]
     bodies: Sequence[Body]
-    groups: Sequence[tuple[str, int]] = ()
-    """The name and width of each group of the columns after the first."""
     files: Mapping[str, str] = field(default_factory=dict)
     """By suffix, for a table that `casn report` writes too."""
 
@@ -67,8 +66,7 @@ class Grid:
 
     def copied(self) -> str:
         """As it is shown, with tabs, for a spreadsheet or a document."""
-        groups = [name for name, width in self.groups for _ in range(width)]
-        lines = [["", *groups]] * bool(groups) + [list(self.header)]
+        lines = [list(self.header)]
         for body in self.bodies:
             lines += [[body.source]] * bool(body.source)
             lines += [[entry.shown for entry in line] for line in body.lines]
@@ -93,12 +91,6 @@ class Grid:
         return grid_fragment(self.title, self.header, body)
 
 
-def plain_grid(title: str, header: Sequence[str], lines: Iterable[Sequence[object]]) -> Grid:
-    """What is no Entry becomes plain text."""
-    entries = [[v if isinstance(v, Entry) else Entry(str(v)) for v in line] for line in lines]
-    return Grid(title, header, [Body(entries)])
-
-
 def number(value: float | None, form: str = "z.1f", **more: Any) -> Entry:
     return Entry(ABSENT) if value is None else Entry(format(value, form), value, **more)
 
@@ -106,7 +98,7 @@ def number(value: float | None, form: str = "z.1f", **more: Any) -> Entry:
 def setting(value: Any) -> Entry:
     if value is None:
         return Entry(ABSENT)
-    return Entry(value_text(value), value if are_numbers([value]) else None)
+    return Entry(value_text(value), value if type(value) in (int, float) else None)
 
 
 def _delimited(lines: Iterable[Sequence[Any]], delimiter: str) -> str:

@@ -1,47 +1,51 @@
 """What each table of the page holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from analysis.diagnostics.bounds import is_vacuous
-from analysis.diagnostics.budget import Gap
-from analysis.diagnostics.lambda_delta import SYMBOLS, LambdaDelta
+from analysis.diagnostics.bounds import HELD_OUT_RISK, UPPER, is_vacuous, terms_of
 from analysis.diagnostics.mistakes import Mistakes, Tally
-from analysis.diagnostics.ranges import value_text
+from analysis.diagnostics.settings import SYMBOLS, TIED, WON, Dot, value_text
 from analysis.record.rules import SelectedTrial
+from analysis.record.schema import short_label
 from analysis.record.wording import listed
-from analysis.report.grid import ABSENT, Body, Entry, Grid, number, plain_grid, setting
-from analysis.report.sections import SweepReport, mean_shares
-from analysis.tables.build import Estimate
+from analysis.report.grid import ABSENT, Body, Entry, Grid, number, setting
+from analysis.report.sections import Place, SweepReport
 from analysis.tables.latex import to_latex_fragment
-from analysis.tables.layout import Layout, Panel, PanelValue, difference_text, estimate_text
-from analysis.tables.significance import BETTER, WORSE, Comparison, Difference
+from analysis.tables.layout import Layout, Panel, PanelValue
+from analysis.tables.significance import Difference
 from analysis.tables.text import to_csv
 from casn.metrics import Metric
 
 MOST_CLASSES_ACROSS, MOST_CLASSES = 10, 200
+SPREADSHEETS = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
 def scores(panel: Panel) -> Iterator[Grid]:
-    """The table of results, and then those of its many domains."""
+    """The table of results, which leads with average and worst, and then those of many domains."""
 
     def entries(name: str, values: Sequence[PanelValue]) -> list[Entry]:
         found = (Entry(v.text, v.value, note=v.domain or "", kind="best" * v.best) for v in values)
         return [Entry(name), *found]
 
-    headers, stacked = panel.headers(), len(panel.blocks) > 1
-    header = ["algorithm", *(title for _, titles in headers for title in titles)]
-    groups = [(name, len(titles)) for name, titles in headers if headers[1:]]
-    bodies = [
-        Body([entries(*line) for line in panel.lines(b)], b.label * stacked, b.first.published)
-        for b in panel.blocks
-    ]
+    header, order, stacked = ["algorithm"], [0], len(panel.blocks) > 1
+    for name, titles in panel.headers():
+        places = list(range(len(header), len(header) + len(titles)))
+        average = len(titles) - (3 if panel.sweeps else 2)
+        order += places[average : average + 2] + places[:average] + places[average + 2 :]
+        header += [f"{name} {title}" if panel.datasets[1:] else title for title in titles]
+    bodies = []
+    for block in panel.blocks:
+        lines = (entries(*line) for line in panel.lines(block))
+        ordered = [[line[i] for i in order] for line in lines]
+        bodies.append(Body(ordered, block.label * stacked, block.first.published))
     files = {"csv": to_csv(panel.tables), "tex": to_latex_fragment(Layout([panel], []))}
-    yield Grid(f"{panel.title}: scores", header, bodies, groups, files)
+    yield Grid(f"{panel.title}: scores", [header[i] for i in order], bodies, files)
     for one in panel.domain_lists():
         body = Body([entries(*line) for line in one.lines])
-        yield Grid(one.title, ["domain", *one.rows], [body], files={"csv": files["csv"]})
+        yield Grid(one.title, ["domain", *one.rows], [body], {"csv": files["csv"]})
 
 
 def by_metric(sweep: SweepReport) -> Grid:
@@ -49,25 +53,21 @@ def by_metric(sweep: SweepReport) -> Grid:
         [line.row, *(_figure(rows[line.row], m) for m, rows in sweep.by_metric.items())]
         for line in sweep.table.lines
     ]
-    header = ["algorithm", *map(str, sweep.by_metric)]
-    return plain_grid(f"{sweep.name}: average by each metric", header, lines)
+    return _grid(sweep, "average by each metric", ["algorithm", *map(str, sweep.by_metric)], lines)
 
 
-def verdicts(comparison: Comparison) -> Grid:
+def verdicts(sweep: SweepReport) -> Grid:
+    """Each number has a column, since a spreadsheet takes +1.0 [0.5, 1.5] for a formula."""
+
     def judged(one: Difference) -> list[Entry]:
-        kind = one.verdict if one.verdict in (BETTER, WORSE) else ""
-        ends = {"low": one.low, "high": one.high}
-        drawn = Entry(
-            difference_text(one, comparison.table.metric),
-            one.estimate,
-            parts=ends,
-            kind=f"difference {kind}",
-        )
-        return [drawn, Entry(one.verdict, kind=f"words {kind}")]
+        figures = (_figure(x, sweep.metric, "+") for x in (one.estimate, one.low, one.high))
+        return [*figures, Entry(one.verdict, kind="words")]
 
-    lines = [[one.title, *judged(one.average), *judged(one.worst)] for one in comparison.contrasts]
-    header = ["comparison", "average", "verdict on average", "worst domain", "verdict on worst"]
-    return plain_grid(f"{comparison.table.name}: differences", header, lines)
+    contrasts = (one for one in sweep.comparison.contrasts if one.competes)
+    lines = [[one.title, *judged(one.average), *judged(one.worst)] for one in contrasts]
+    parts = ("", ", low", ", high", ", verdict")
+    header = ["comparison", *(side + part for side in ("average", "worst") for part in parts)]
+    return _grid(sweep, "differences", header, lines)
 
 
 def data(sweep: SweepReport) -> Grid:
@@ -84,37 +84,85 @@ def data(sweep: SweepReport) -> Grid:
         for domain, sizes in stored.counts.items()
     ]
     header = ["domain", "examples", *parts.values(), *["absent classes"] * bool(lacking)]
-    return plain_grid(f"{sweep.name}: data", header, lines)
+    return _grid(sweep, "data", header, lines)
 
 
-def casn_winners(sweep: SweepReport) -> Grid:
-    """For each held-out domain and seed, the trial of CaSN's that validated best."""
-    lines = [
-        [*_place(sweep, one), one.trial.row, *_lambda_delta(one), *_result(sweep, one)]
-        for one in sweep.casn_winners
-    ]
-    header = [*_place_header(sweep), "variant", "λ", "δ", *_result_header(sweep)]
-    return plain_grid(f"{sweep.name}: CaSN's winners", header, lines)
+def heat_maps(sweep: SweepReport, place: Place) -> Iterator[Grid]:
+    """Of a grid search: the mean scores by row, λ and δ."""
+    cells: dict[tuple[str, Any], dict[Any, list[Dot]]] = {}
+    for dot in (dot for dot in sweep.dots[place] if dot.trial.row in sweep.shifting):
+        weight, distance = map(dot.trial.hparams.get, SYMBOLS)
+        cells.setdefault((dot.trial.row, weight), {}).setdefault(distance, []).append(dot)
+    deltas = sorted({delta for its in cells.values() for delta in its}, key=lambda one: one or 0)
+    header = ["algorithm", "λ", *("no δ" if d is None else f"δ = {value_text(d)}" for d in deltas)]
+
+    def heat_map(side: str, title: str, metric: Metric) -> Iterator[Grid]:
+        means = {
+            (line, delta): fmean(found)
+            for line, its in cells.items()
+            for delta, dots in its.items()
+            if (found := [x for dot in dots if (x := getattr(dot, side)) is not None])
+        }
+        if not means:
+            return
+        low, high = (end(map(metric.merit, means.values())) for end in (min, max))
+
+        def entry(line: tuple[str, Any], delta: Any) -> Entry:
+            if (mean := means.get((line, delta))) is None:
+                return Entry(ABSENT)
+            marks = [dot.mark for dot in cells[line][delta]]
+            counts = {mark: marks.count(mark) for mark in (WON, TIED)}
+            notes = [f"{mark} {count}" for mark, count in counts.items() if count]
+            if len(marks) < sweep.table.seeds:
+                notes.append(f"only {len(marks)} of {sweep.table.seeds} seeds")
+            fill = (metric.merit(mean) - low) / (high - low) if high - low > 1e-9 else 0
+            shading: dict[str, Any] = {
+                "kind": "heat",
+                "fill": fill,
+                "colour": sweep.colours[line[0]],
+            }
+            return Entry(metric.format(mean), mean, note=", ".join(notes), parts=counts, **shading)
+
+        lines = [
+            [row, setting(x), *(entry((row, x), delta) for delta in deltas)] for row, x in cells
+        ]
+        yield _grid(sweep, f"{title} {metric}, {sweep.heading(place)}", header, lines)
+
+    yield from heat_map("validation", "validation", sweep.chosen_by)
+    yield from heat_map("held_out", sweep.tested, sweep.metric)
 
 
 def winners(sweep: SweepReport) -> Grid:
-    casn, marked = any(map(sweep.has_signs, sweep.varied)), bool(sweep.behind)
+    combined = (line.row for line in sweep.table.lines if line.combined)
+    behind = {one.trial.key: row for row in combined for one in sweep.winners_of(row)}
 
-    def line(one: SelectedTrial) -> list[object]:
-        mark = Entry(sweep.behind.get(one.trial.key, ""), kind="best")
-        signs = sweep.has_signs(one.trial.row)
-        chosen = sweep.settings_text(one, but=SYMBOLS if signs else ())
-        own = _lambda_delta(one) if signs else [Entry(ABSENT)] * 2
-        return [
-            *(one.trial.row, *[mark] * marked, *_place(sweep, one), *own * casn),
-            *(*_result(sweep, one), number(one.step, "d"), Entry(chosen, kind="settings")),
-        ]
+    def line(one: SelectedTrial) -> dict[str, object]:
+        trial, signs = one.trial, SYMBOLS if one.trial.row in sweep.shifting else {}
+        others = (name for name in sweep.varied[trial.row] if name not in signs)
+        chosen = (f"{x} = {value_text(trial.hparams[x])}" for x in others if x in trial.hparams)
+        found: dict[str, object] = {"algorithm": trial.row}
+        if behind:
+            found["also counts as"] = behind.get(trial.key, "")
+        if sweep.holds_out:
+            found["held out"] = trial.cell.label
+        found["seed"] = number(trial.seed, "d")
+        if sweep.shifting:
+            found |= {
+                s: setting(trial.hparams.get(n) if signs else None) for n, s in SYMBOLS.items()
+            }
+        validated, tested = one.val_score, sweep.scorer.figure(one, trial.scored_domains)
+        return found | {
+            f"validation {sweep.chosen_by}": _figure(
+                sweep.chosen_by.figure(validated), sweep.chosen_by
+            ),
+            f"{sweep.tested} {sweep.metric}": _figure(tested, sweep.metric),
+            "trial": number(trial.index, "d", link=sweep.link(trial.key)),
+            "step": number(one.step, "d"),
+            "other settings": Entry(", ".join(chosen), kind="settings"),
+        }
 
-    header = [
-        *("algorithm", *["also counts as"] * marked, *_place_header(sweep), *["λ", "δ"] * casn),
-        *(*_result_header(sweep), "step", "other settings"),
-    ]
-    return plain_grid(f"{sweep.name}: all winners", header, map(line, sweep.winners))
+    lines = list(map(line, sweep.winners))
+    return _grid(sweep, "winners", list(lines[0]), (one.values() for one in lines))
 
 
 def by_class(sweep: SweepReport) -> Grid:
@@ -134,7 +182,7 @@ def by_class(sweep: SweepReport) -> Grid:
     ]
     rows = [one.row for one in sweep.mistakes]
     header = ["true class", *rows, *[f"commonest mistake of {first.row}"] * several]
-    return plain_grid(f"{sweep.name}: wrong answers by class, %", header, lines)
+    return _grid(sweep, "wrong answers by class, %", header, lines)
 
 
 def by_domain(sweep: SweepReport, mistakes: Mistakes) -> Grid:
@@ -147,62 +195,23 @@ def by_domain(sweep: SweepReport, mistakes: Mistakes) -> Grid:
         return _wrong(tally, note=f"of {size:,}", parts={"examples": size})
 
     lines = [[domain, *(entry(domain, one) for one in labels)] for domain in mistakes.by_domain]
-    title = f"{sweep.name}: wrong answers of {mistakes.row} by domain and class, %"
-    return plain_grid(title, ["domain", *map(sweep.class_name, labels)], lines)
+    title = f"wrong answers of {mistakes.row} by domain and class, %"
+    return _grid(sweep, title, ["domain", *map(sweep.class_name, labels)], lines)
 
 
-def worst_mistakes(sweep: SweepReport) -> Grid:
-    worst = sweep.mistakes[0].worst
-    lines = [
-        [setting(one.place), one.domain, one.label, one.predicted, number(100 * one.probability)]
-        for one in worst
-    ]
-    place = "file" if isinstance(worst[0].place, str) else "row of the data"
-    header = [place, "domain", "true class", "answer", "confidence, %"]
-    return plain_grid(f"{sweep.name}: worst mistakes of {sweep.mistakes[0].row}", header, lines)
-
-
-def pairs(sweep: SweepReport, found: LambdaDelta) -> Grid:
-    """Of a grid search."""
-    leads = {pair: one.lead for pair, one in found.pairs.items()}
-    lambdas, deltas = (sorted(set(values)) for values in zip(*leads, strict=True))
-    lines = [
-        [
-            setting(delta),
-            *(_figure(leads.get((one, delta)), sweep.chosen_by, "+") for one in lambdas),
-        ]
-        for delta in deltas
-    ]
-    header = ["δ", *(f"λ = {value_text(one)}" for one in lambdas)]
-    return plain_grid(f"{sweep.name}: validation lead of {found.row}", header, lines)
-
-
-def importances(sweep: SweepReport, row: str) -> Grid:
-    def share(value: float | None) -> Entry:
-        return number(value, ".0%", kind="share", fill=value)
-
-    domains = sweep.importances[row]
-    lines = [
-        [name, share(mean), *(share(shares.get(name)) for shares in domains.values())]
-        for name, mean in mean_shares(domains).items()
-    ]
-    header = [row, "mean", *sweep.headings(domains)]
-    return plain_grid(f"{sweep.name}: importances for {row}", header, lines)
-
-
-def gaps(sweep: SweepReport, found: Sequence[Gap]) -> Grid:
+def surest_mistakes(sweep: SweepReport) -> Grid:
+    first, place = sweep.mistakes[0], "file"
+    # Examples count from 1, and in a spreadsheet the header has that number.
+    in_sheet = not SPREADSHEETS.isdisjoint(Path(sweep.settings.dataset.lower()).suffixes)
     lines = []
-    for one in found:
-        text = estimate_text(Estimate(mean=one.average, stderr=one.stderr), sweep.metric)
-        gap = Entry(text, one.average, parts={"stderr": one.stderr})
-        average = (_estimate(side.average, sweep.metric) for side in (one.blind, one.oracle))
-        worst = (_estimate(side.worst, sweep.metric) for side in (one.blind, one.oracle))
-        lines.append(
-            [Entry(one.blind.row), *average, gap, *worst, _figure(one.worst, sweep.metric)]
-        )
-    sides = sweep.validation_rule, "oracle", "gap"
-    header = ["algorithm", *(f"{kind}, {side}" for kind in ("average", "worst") for side in sides)]
-    return plain_grid(f"{sweep.name}: gap to the oracle", header, lines)
+    for one in first.surest:
+        name = one.place
+        if isinstance(name, int):
+            name, place = (name + 1, "spreadsheet row") if in_sheet else (name, "example, from 1")
+        sure = number(100 * one.probability)
+        lines.append([setting(name), one.domain, one.label, one.predicted, sure])
+    header = [place, "domain", "true class", "answer", "confidence, %"]
+    return _grid(sweep, f"surest mistakes of {first.row}", header, lines)
 
 
 def bound_terms(sweep: SweepReport) -> Grid:
@@ -211,54 +220,37 @@ def bound_terms(sweep: SweepReport) -> Grid:
     nats |= {"pac_sf": "sample-size term, SF", "pac_m": "sample-size term, M"}
     lines = [
         [
-            *(Entry(one.row), number(one.winners, "d")),
-            *(_mean(one.terms.get(term), ".3f", term == "upper") for term in risks),
-            *(_mean(one.terms.get(term), ",.1f", term.startswith("pac")) for term in nats),
+            row,
+            *(_mean(terms_of(its, f"bound/{x}"), ".3f", x == "upper") for x in risks),
+            *(_mean(terms_of(its, f"bound/{x}"), ",.1f", x.startswith("pac")) for x in nats),
         ]
-        for one in sweep.bounds
+        for row, its in sweep.bounded.items()
     ]
-    header = ["algorithm", "winners", *risks.values(), *nats.values()]
-    return plain_grid(f"{sweep.name}: bound terms", header, lines)
+    return _grid(sweep, "bound terms", ["algorithm", *risks.values(), *nats.values()], lines)
 
 
 def bound_by_domain(sweep: SweepReport) -> Grid:
-    lines = [
-        [
-            *(one.row, *[domain.domain] * sweep.holds_out, _mean(domain.uppers, ".3f", True)),
-            *(number(domain.risk, ".3f"), number(domain.beta, ".2f")),
-            number(len(domain.points), "d"),
-            *(number(rank, "+z.2f") for rank in (domain.with_risk, domain.with_error)),
-        ]
-        for one in sweep.bounds
-        for domain in one.domains
-    ]
-    header = [
-        *("algorithm", *["held out"] * sweep.holds_out, "M + 2·SF", f"{sweep.tested} SF + NC"),
-        *("implied β", "trials", "ρ with SF + NC", "ρ with error"),
-    ]
-    return plain_grid(f"{sweep.name}: the bound by domain", header, lines)
+    """β is what the paper's Theorem 3.2 needs for the winners, at η = 0."""
+    lines = []
+    for row, winners in sweep.bounded.items():
+        for group in sweep.record.manifest.plan.test_domains:
+            its = [one for one in winners if one.trial.test_domains == group]
+            if (uppers := terms_of(its, UPPER)) and (risks := terms_of(its, HELD_OUT_RISK)):
+                beta = number(fmean(risks) / fmean(uppers) if any(uppers) else None, ".2f")
+                bound = _mean(uppers, ".3f", True)
+                lines.append([row, short_label(group), bound, number(fmean(risks), ".3f"), beta])
+    header = ["algorithm", "held out", "M + 2·SF", f"{sweep.tested} SF + NC", "implied β"]
+    return _grid(sweep, "the bound by domain", header, lines)
 
 
-def _place_header(sweep: SweepReport) -> list[str]:
-    return [*["held out"] * sweep.holds_out, "seed"]
-
-
-def _place(sweep: SweepReport, one: SelectedTrial) -> list[Entry]:
-    return [*[Entry(one.trial.cell.label)] * sweep.holds_out, number(one.trial.seed, "d")]
-
-
-def _lambda_delta(one: SelectedTrial) -> list[Entry]:
-    return [setting(one.trial.hparams.get(name)) for name in SYMBOLS]
-
-
-def _result_header(sweep: SweepReport) -> list[str]:
-    return [f"validation {sweep.chosen_by}", f"{sweep.tested} {sweep.metric}", "trial"]
-
-
-def _result(sweep: SweepReport, one: SelectedTrial) -> list[Entry]:
-    tested = _figure(sweep.scorer.figure(one, one.trial.scored_domains), sweep.metric)
-    trial = number(one.trial.index, "d", link=sweep.link(one.trial.key))
-    return [_figure(sweep.chosen_by.figure(one.val_score), sweep.chosen_by), tested, trial]
+def _grid(
+    sweep: SweepReport, title: str, header: Sequence[str], lines: Iterable[Iterable[object]]
+) -> Grid:
+    """What is no Entry becomes plain text. A copy must show that its sweep was not complete."""
+    if not sweep.complete:
+        header, lines = [*header, "sweep"], ([*line, "provisional"] for line in lines)
+    entries = [[v if isinstance(v, Entry) else Entry(str(v)) for v in line] for line in lines]
+    return Grid(f"{sweep.name}: {title}", header, [Body(entries)])
 
 
 def _hardest_classes(mistakes: Mistakes) -> list[str]:
@@ -269,18 +261,14 @@ def _wrong(tally: Tally | None, **more: Any) -> Entry:
     if tally is None:
         return Entry(ABSENT)
     share = tally.percent
-    return Entry(f"{share:.1f}%", share, kind="heat", fill=share / 100, **more)
+    return Entry(f"{share:.1f}%", share, kind="share", fill=share / 100, **more)
 
 
 def _figure(figure: float | None, metric: Metric, sign: str = "") -> Entry:
     return Entry(ABSENT) if figure is None else Entry(metric.format(figure, sign), figure)
 
 
-def _estimate(one: Estimate, metric: Metric) -> Entry:
-    return Entry(estimate_text(one, metric), one.mean, parts={"stderr": one.stderr})
-
-
-def _mean(values: Sequence[float] | None, form: str, flagged: bool) -> Entry:
+def _mean(values: Sequence[float], form: str, flagged: bool) -> Entry:
     if not values:
         return Entry(ABSENT)
     above = sum(map(is_vacuous, values)) * flagged

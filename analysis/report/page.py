@@ -7,17 +7,14 @@ from pathlib import Path
 
 import jinja2
 
-from analysis.diagnostics import bounds, edges, importances, mistakes
 from analysis.record.links import LOCAL_UI
 from analysis.record.sweep import Record
-from analysis.record.wording import joined, listed
-from analysis.report import grids, plots, sentences
-from analysis.report.grid import Grid
-from analysis.report.opening import Opening
+from analysis.record.wording import listed
+from analysis.report import grids, plots
 from analysis.report.sections import SweepReport
 from analysis.report.thumbnails import thumbnail
 from analysis.tables.build import MOST_ACROSS, Table, build_table
-from analysis.tables.layout import lay_out
+from analysis.tables.layout import difference_text, lay_out, values_of
 from casn.metrics import Metric
 
 
@@ -45,15 +42,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"listed": listed, "reach": _reach}
-    environment.filters |= {"text_and_code": _text_and_code, "joined": joined}
-    environment.globals.update(
-        grids=grids, plots=plots, sentences=sentences, Opening=Opening, thumbnail=thumbnail
-    )
-    # The notes quote these modules' thresholds.
-    environment.globals.update(
-        bounds=bounds, edges=edges, importances=importances, mistakes=mistakes
-    )
+    environment.filters |= {"listed": listed, "text_and_code": _text_and_code}
+    environment.globals.update(grids=grids, plots=plots, thumbnail=thumbnail, values_of=values_of)
+    environment.globals.update(difference_text=difference_text)
     environment.globals.update(LOCAL_UI=LOCAL_UI, MOST_ACROSS=MOST_ACROSS)
     return environment
 
@@ -61,9 +52,3 @@ def _environment() -> jinja2.Environment:
 def _text_and_code(note: str) -> list[str]:
     """By turns. Other backticks than those around a command or key may be in a user's name."""
     return re.split(r"`((?:casn (?:report|sweep|sync)|--metric |metric: )[^`]*)`", note)
-
-
-def _reach(grid: Grid, column: int) -> float:
-    """How far from zero a column's drawn intervals go."""
-    entries = (line[column] for line in grid.lines)
-    return max([1e-9, *(abs(x) for one in entries for x in (one.value, *one.parts.values()) if x)])

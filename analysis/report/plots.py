@@ -1,183 +1,175 @@
-"""The report's plots, each as one small SVG, so that the page can arrange them for any width.
+"""What each plot of the page holds. templates/plot.html draws it.
 
-Titles and legends are in the page itself, so no name ever passes through matplotlib's text layout.
+A page can have hundreds of plots, and a plotting library would take seconds over them.
 """
 
-import io
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from analysis.diagnostics.bounds import RowBound
-from analysis.diagnostics.budget import Curve
-from analysis.diagnostics.lambda_delta import SYMBOLS, LambdaDelta
-from analysis.diagnostics.ranges import value_text
+from analysis.diagnostics.bounds import UPPER, mean_curve, term_of
+from analysis.diagnostics.settings import SYMBOLS, Dot, value_text
+from analysis.record.wording import listed
+from analysis.report.axes import Axis, Linear, Slots, setting_axis
+from analysis.report.sections import SweepReport
+from analysis.tables.significance import Comparison
+from casn.metrics import Metric
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-COLOURS = (
-    "#1f83c8", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9b59b6", "#a6761d",
-    "#d6404e", "#6b8e23", "#1b9e9e", "#b0a070", "#f08f6b", "#6674d8",
-)  # fmt: skip
-"""After Okabe and Ito's, which colour-blind readers can tell apart. All show on dark and light."""
-GREY = "#848b94"
-LEADS = ("#d55e00", "#b9bdc4", "#1f83c8")
-"""From below the median to above it."""
-STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "text.usetex": False,
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "axes.titley": 1,  # Else matplotlib measures every label to place a title.
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.alpha": 0.2,
-    **dict.fromkeys(("grid.color", "axes.edgecolor", "xtick.color", "ytick.color"), GREY),
-}
-MOST_VECTOR_POINTS = 400
-MOST_TICKS = 5
-Colours = Mapping[str, str]
-Points = Mapping[str, Sequence[Sequence[float]]]
-"""By row, pairs of x and y."""
+SHARES = Linear([0, 1])
+MOST_HINTS = 200
+"""With more dots, a plot has smaller ones, which show nothing under the pointer."""
 
 
-def colours_of(rows: Sequence[str], baseline: str) -> dict[str, str]:
-    others = [row for row in rows if row != baseline]
-    colours = {row: COLOURS[i % len(COLOURS)] for i, row in enumerate(others)}
-    return colours | {baseline: GREY}
+class Point(NamedTuple):
+    x: Any
+    y: float
+    mark: str = ""
+    hint: str = ""
 
 
-def budget_plot(curves: Mapping[str, Curve], colours: Colours, side: str) -> str:
-    with _plot(svg := io.StringIO(), "trials") as axes:
-        for row, curve in curves.items():
-            axes.plot(curve.trials, getattr(curve, side), "o-", color=colours[row], markersize=3)
-        axes.locator_params(axis="x", integer=True)
-    return svg.getvalue()
+Series = Mapping[str, Sequence[Point]]
+"""By row."""
 
 
-def term_plot(bounds: Sequence[RowBound], colours: Colours, term: str) -> str:
-    with _plot(svg := io.StringIO(), "training step") as axes:
-        for one in bounds:
-            for prefix, dashes in (("", "-"), ("test/", ":")):
-                curve = one.curves.get(f"{prefix}bound/{term}", {})
-                form = dashes + "." * (len(curve) == 1)
-                axes.plot(list(curve), list(curve.values()), form, color=colours[one.row])
-        if term != "kl_c":
-            axes.set_ylim(-0.03, 1.03)
-    return svg.getvalue()
+@dataclass(frozen=True, kw_only=True)
+class Plot:
+    title: str
+    x_title: str
+    x: Axis
+    y: Axis
+    dots: Series = field(default_factory=dict)
+    lines: Series = field(default_factory=dict)
+    dotted: Series = field(default_factory=dict)
+    level: float | None = None
+    """The baseline's score, as a line across."""
+    best: str = ""
+    nudged: bool = False
+    """Rows try the same settings, so they must stand side by side, or one would hide another."""
+
+    @cached_property
+    def aside(self) -> dict[str, float]:
+        """By row, how far it is moved, as a share of the width."""
+        rows = list(self.dots or self.lines)
+        room = 0.6 / len(self.x.ticks) if isinstance(self.x, Slots) else 0.075
+        shifts = (room * ((i + 0.5) / len(rows) - 0.5) for i in range(len(rows)))
+        return {row: one if self.nudged else 0 for row, one in zip(rows, shifts, strict=True)}
 
 
-def m_plot(bounds: Sequence[RowBound], colours: Colours) -> str:
-    with _plot(svg := io.StringIO(), "δ") as axes:
-        _scatter(axes, {one.row: one.by_delta for one in bounds}, colours)
-        _scale(axes, "x", [delta for one in bounds for delta, _ in one.by_delta])
-        axes.set_ylim(-0.03, 1.03)
-    return svg.getvalue()
+def difference_axis(comparison: Comparison) -> Linear:
+    margin, averages = (
+        comparison.table.metric.margin,
+        [c.average for c in comparison.contrasts if c.competes],
+    )
+    ends = (end for one in averages for end in (one.estimate, one.low, one.high))
+    return Linear([-margin, margin, *filter(None, ends)])
 
 
-def bound_plot(bounds: Sequence[RowBound], colours: Colours, column: int) -> str:
-    """Of the held-out PNS risk in column 1, or the error in 2."""
-    points = {b.row: [(p[0], p[column]) for d in b.domains for p in d.points] for b in bounds}
-    with _plot(svg := io.StringIO(), "M + 2·SF on the training domains") as axes:
-        _scatter(axes, points, colours)
-        right = max(axes.get_xlim()[1], 1.1)
-        axes.axvspan(1, right, color=GREY, alpha=0.15, linewidth=0, zorder=0)
-        axes.set(xlim=(0, right), ylim=(0, None))
-        if column == 1:
-            axes.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1)
-    return svg.getvalue()
+def lambda_delta(sweep: SweepReport, domains: tuple[str, ...] | None) -> Iterator[Plot]:
+    """For these held-out domains, or for all together."""
+    dots = [dot for dot in sweep.dots[domains] if dot.trial.row in sweep.shifting]
+    validated, tested = sweep.baseline_scores(domains)
+    for name in ("delta", "lambda"):
+        if name in sweep.searched_signs:
+            yield from _against(sweep, dots, name, "validation", validated)
+            yield from _against(sweep, dots, name, "held_out", tested)
+        if name == "delta":
+            yield from _against(sweep, dots, name, "m")
 
 
-def setting_plot(rows: Sequence[LambdaDelta], colours: Colours, name: str) -> str:
-    """Each trial's lead against one of its settings."""
-    points = {
-        row.row: [
-            (one.hparams[name], one.lead)
-            for one in row.points
-            if one.lead is not None and name in one.hparams
-        ]
-        for row in rows
-    }
-    with _plot(svg := io.StringIO(), SYMBOLS.get(name, name)) as axes:
-        _scatter(axes, points, colours)
-        _scale(axes, "x", [x for its in points.values() for x, _ in its])
-    return svg.getvalue()
+def other_settings(sweep: SweepReport) -> Iterator[Plot]:
+    for name in dict.fromkeys(name for names in sweep.varied.values() for name in names):
+        rows = {row for row, names in sweep.varied.items() if name in names}
+        rows -= sweep.shifting if name in SYMBOLS else set()
+        dots = [dot for dot in sweep.dots[sweep.places[0]] if dot.trial.row in rows]
+        yield from _against(sweep, dots, name, "validation")
 
 
-def colour_reach(found: LambdaDelta) -> float:
-    """The lead at which the colour is full. Neither noise nor one collapsed trial may set it."""
-    nets = [abs(one.net) for one in found.pairs.values() if one.net is not None]
-    point = 10 / 10**found.metric.digits
-    return min(max([point, *nets]), 5 * point)
+def bound(sweep: SweepReport) -> Iterator[Plot]:
+    """Its terms over training, and each trial's error against it."""
+
+    def curves(name: str) -> Series:
+        found = {row: mean_curve(its, name) for row, its in sweep.bounded.items()}
+        return {row: [Point(*pair) for pair in its.items()] for row, its in found.items() if its}
+
+    for term in ("sf", "nc", "m"):
+        if lines := curves(f"bound/{term}"):
+            x = Linear([0, 1, *(point.x for its in lines.values() for point in its)])
+            dotted = curves(f"test/bound/{term}")
+            yield Plot(
+                title=term.upper(), x_title="step", x=x, y=SHARES, lines=lines, dotted=dotted
+            )
+    dots: dict[str, list[Point]] = {}
+    for one in (one for its in sweep.selections.values() for one in its.values() if one):
+        if (upper := term_of(one, UPPER)) is not None:
+            dots.setdefault(one.trial.row, []).append(Point(upper, 100 - 100 * one.test_accuracy))
+    if points := [point for its in dots.values() for point in its]:
+        x, y = Linear([0, 1, *(one.x for one in points)]), Linear([one.y for one in points])
+        title = f"{sweep.tested.capitalize()} error in %"
+        yield Plot(title=title, x_title="bound", x=x, y=y, dots=dots)
 
 
-def lambda_delta_plot(found: LambdaDelta) -> str:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    pairs = {pair: one for pair, one in found.pairs.items() if None not in pair}
-    scored = {pair: one for pair, one in pairs.items() if one.net is not None}
-    many, reach = len(pairs) > MOST_VECTOR_POINTS, colour_reach(found)
-    size = 14 if many else 70
-    with _plot(svg := io.StringIO(), "λ", "δ") as axes:
-        style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": many}
-        style |= {"cmap": LinearSegmentedColormap.from_list("", LEADS), "vmin": -reach}
-        style |= {"c": [one.net for one in scored.values()], "vmax": reach}
-        axes.scatter(*_columns(scored), **style)
-        won = [pair for pair, one in scored.items() if one.won]
-        axes.scatter(*_columns(won), s=2.4 * size, facecolors="none", edgecolors=GREY)
-        axes.plot(*_columns([p for p in pairs if p not in scored]), "x", color=GREY)
-        for side, values in zip("xy", _columns(pairs), strict=True):
-            _scale(axes, side, values)
-        axes.margins(0.1)
-    return svg.getvalue()
+def budget(sweep: SweepReport) -> Iterator[Plot]:
+    for side, title in (("validation", "Validation"), ("held_out", sweep.tested.capitalize())):
+        lines = {
+            row: [
+                Point(size, score)
+                for size, score in zip(curve.trials, getattr(curve, side), strict=True)
+                if not math.isnan(score)
+            ]
+            for row, curve in sweep.curves.items()
+        }
+        if points := [point for its in lines.values() for point in its]:
+            x, y = setting_axis([one.x for one in points]), Linear([one.y for one in points])
+            yield Plot(title=f"{title} {sweep.chosen_by}", x_title="trials", x=x, y=y, lines=lines)
 
 
-def _columns(points: Any) -> tuple[list[float], list[float]]:
-    return [point[0] for point in points], [point[1] for point in points]
+def _against(
+    sweep: SweepReport, dots: Sequence[Dot], name: str, side: str, level: float | None = None
+) -> Iterator[Plot]:
+    """One of the dots' figures against a setting, unless none has both."""
+    metric = sweep.metric if side == "held_out" else sweep.chosen_by
+    sign = SYMBOLS.get(name, name) if dots and dots[0].trial.row in sweep.shifting else name
+    series: dict[str, list[Point]] = {}
+    for dot in dots:
+        x, y = dot.trial.hparams.get(name), getattr(dot, side)
+        if isinstance(x, int | float | str) and y is not None:
+            hint = ""
+            if len(dots) <= MOST_HINTS:
+                shown = f"{y:.2f}" if side == "m" else metric.format(y)
+                hint = f"{dot.trial.row}, seed {dot.trial.seed}, {sign} = {value_text(x)}: {shown}"
+            series.setdefault(dot.trial.row, []).append(Point(x, y, dot.mark, hint))
+    if not (points := [point for its in series.values() for point in its]):
+        return
+    axis = setting_axis([point.x for point in points])
+    means = {row: _means(its, axis) for row, its in series.items() if sweep.table.is_grid}
+    if side == "m":
+        yield Plot(title="M", x_title=sign, x=axis, y=SHARES, dots=series, lines=means, nudged=True)
+        return
+    yield Plot(
+        title=f"{'Validation' if side == 'validation' else sweep.tested.capitalize()} {metric}",
+        x_title=sign,
+        x=axis,
+        y=Linear([point.y for point in points] + ([] if level is None else [level])),
+        dots=series,
+        lines=means,
+        level=level,
+        nudged=True,
+        best=f"Best {'mean' if means else 'dot'}: {_best(means or series, sign, metric)}",
+    )
 
 
-def _scatter(axes: "Axes", points: Points, colours: Colours) -> None:
-    many = sum(map(len, points.values())) > MOST_VECTOR_POINTS
-    style: dict[str, Any] = {"alpha": 0.7, "markeredgewidth": 0, "markersize": 3 if many else 5}
-    for row, its in points.items():
-        axes.plot(*_columns(its), "o", color=colours[row], rasterized=many, **style)
+def _means(points: Sequence[Point], axis: Axis) -> list[Point]:
+    values = sorted({point.x for point in points}, key=axis.share)
+    return [Point(x, fmean(point.y for point in points if point.x == x)) for x in values]
 
 
-def _scale(axes: "Axes", side: str, values: Sequence[float]) -> None:
-    """Logarithmic where the values allow it, with a tick at each if they are few."""
-    from matplotlib.ticker import LogLocator
-
-    axis, distinct = getattr(axes, f"{side}axis"), sorted(set(values))
-    if distinct and 0 < 8 * distinct[0] <= distinct[-1]:
-        axes.set(**{f"{side}scale": "log"})
-        axis.minorticks_off()
-        steps = (1, 3) if distinct[-1] < 60 * distinct[0] else (1,)
-        axis.set_major_locator(LogLocator(subs=steps, numticks=MOST_TICKS))
-    if len(distinct) <= MOST_TICKS and all(float(f"{one:.2g}") == one for one in distinct):
-        axis.set_ticks(distinct)
-    axis.set_major_formatter(lambda value, _: value_text(float(value)))
-
-
-@contextmanager
-def _plot(svg: io.StringIO, xlabel: str, ylabel: str = "") -> Iterator["Axes"]:
-    """What is drawn on the axes is in `svg` when the block ends."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    # The salt keeps the ids, and so the page, the same from run to run.
-    with matplotlib.rc_context(STYLE | {"svg.hashsalt": xlabel}):
-        figure = Figure(figsize=(3.6, 2.5))
-        axes = figure.add_axes((0.15, 0.2, 0.81, 0.77))
-        axes.set_xlabel(xlabel)
-        axes.set_ylabel(ylabel, rotation=0)
-        axes.xaxis.set_label_coords(0.5, -0.16)
-        axes.yaxis.set_label_coords(-0.16, 0.48)
-        axes.locator_params(nbins=4)
-        yield axes
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        text = io.StringIO()
-        figure.savefig(text, format="svg", dpi=150, transparent=True, metadata=unsigned)
-    svg.write("<svg" + text.getvalue().partition("<svg")[2])
+def _best(series: Series, sign: str, metric: Metric) -> str:
+    top = max((point.y for its in series.values() for point in its), key=metric.merit)
+    best = [(row, p.x) for row, its in series.items() for p in its if math.isclose(p.y, top)]
+    rows, values = (dict.fromkeys(column) for column in zip(*best, strict=True))
+    tie = ", a tie" if len(best) > 1 else ""
+    where = f"{sign} = {listed(map(value_text, values), 4)}"
+    return f"{where} ({metric.format(top)}, {listed(rows, 4)}{tie})"

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from analysis.tables.answer import Answer
 from analysis.tables.layout import DomainList, Layout, Panel, PanelValue, verdict_grid
-from analysis.tables.significance import Comparison
+from analysis.tables.significance import BETTER, SAME, WORSE, Comparison
 
 SIGNS = {sign: f"\\{sign}" for sign in "&%#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "$": r"$\$$", '"': r"\texttt{\char34}",
@@ -24,8 +24,15 @@ ACCENTS = dict(
 )  # fmt: skip
 BUILT_IN = "ßæÆœŒøØłŁı–—‘’“”…"
 """What LaTeX's default fonts have besides ASCII and accented letters."""
-FRAGMENT_SIGNS = {"−": "$-$", "·": r"$\cdot$", "ρ": r"$\rho$", "β": r"$\beta$"}
+FRAGMENT_SIGNS = {"−": "$-$", "·": r"$\cdot$", "β": r"$\beta$"}
 """Those of the report's own headings."""
+PAPER_NAMES = {
+    **{name: name.upper() for name in ("erm", "irm", "mldg", "mmd", "coral", "dann", "cdann")},
+    "groupdro": "GroupDRO", "mixup": "Mixup", "casn": "CaSN", "casn-no-m": "CaSN (no M)",
+    "casn-base": "CaSN (base)", "casn-irm": "CaSN (irm)", "casn-mmd": "CaSN (mmd)",
+    "majority": "Majority", "logistic": "Logistic", "boosting": "Boosting", "tfidf": "TF-IDF",
+}  # fmt: skip
+MARKS = {BETTER: "$^{+}$", WORSE: "$^{-}$", SAME: "$^{=}$"}
 NOTE_LINES, NOTE_WIDTH = 12, 100
 """A float cannot break across pages, so it takes only this many lines of notes."""
 LIST_LINES, LIST_COLUMNS = 40, 6
@@ -55,7 +62,7 @@ def grid_fragment(title: str, header: Sequence[str], body: Sequence[Sequence[str
     columns, head = "l" + "c" * (len(header) - 1), [_line(map(_escape, header)), r"\midrule"]
     lines = [_line(map(_escape, line)) for line in body]
     if len(lines) <= LIST_LINES:
-        return _fragment(_table(title, columns, head + lines, []))
+        return _fragment(_table(title, _escape(title), columns, head + lines, []))
     return _fragment("\n\n".join(_pieces(title, len(header), head, lines)))
 
 
@@ -89,24 +96,28 @@ def _panel(panel: Panel) -> str:
         start += len(columns)
     titles = ["algorithm", *(title for _, columns in headers for title in columns)]
     lines += [_line(names), rules, _line(map(_escape, titles))]
-    bold = False
+    bold = marked = False
     for block in panel.blocks:
         lines.append(r"\midrule")
         if len(panel.blocks) > 1:
             lines.append(rf"\multicolumn{{{width}}}{{l}}{{\emph{{{_escape(block.label)}}}}} \\")
         for row, values in panel.lines(block):
-            lines.append(_line([_escape(row), *map(_value, values)]))
+            lines.append(_line([_row(row), *map(_value, values)]))
             bold |= any(value.best for value in values)
+            marked |= any(value.verdict in MARKS for value in values)
     top = "a column's best mean" + " in each group of rows" * (len(panel.blocks) > 1)
     key = f" Bold marks {top} unless a rival had fewer trials, and is no verdict."
-    caption = panel.caption + key * bold
+    caption = _escape(f"{panel.title}. {panel.caption}{key * bold}")
+    if marked:
+        caption += f" Against {_row(panel.comparisons[0].baseline)}, by 95\\% intervals: "
+        caption += ", ".join(f"{mark}~{verdict}" for verdict, mark in MARKS.items()) + "."
     notes = [*panel.notes, *panel.caveats]
-    return _table(f"{panel.title}. {caption}", "l" + "c" * (width - 1), lines, notes)
+    return _table(panel.title, caption, "l" + "c" * (width - 1), lines, notes)
 
 
 def _domain_list(domains: DomainList) -> Iterator[str]:
     for part in domains.parts(LIST_COLUMNS):
-        head = [_line(map(_escape, ["domain", *part.rows])), r"\midrule"]
+        head = [_line(["domain", *map(_row, part.rows)]), r"\midrule"]
         lines = [_line([_escape(name), *map(_value, values)]) for name, values in part.lines]
         yield from _pieces(part.title, 1 + len(part.rows), head, lines)
 
@@ -133,12 +144,15 @@ def _verdicts(comparison: Comparison) -> str:
     header, body = verdict_grid(comparison)
     lines = [_line(header), r"\midrule"]
     for row, average, first, worst, second in body:
-        lines.append(_line([_escape(row), _signed(average), first, _signed(worst), second]))
-    caption = f"{comparison.table.name}. {Answer(comparison).text}"
-    return _table(caption, "lclcl", lines, [comparison.method])
+        lines.append(_line([_row(row), _signed(average), first, _signed(worst), second]))
+    name = comparison.table.name
+    caption = _escape(f"{name}. {Answer(comparison).text}")
+    return _table(f"{name} verdicts", caption, "lclcl", lines, [comparison.method])
 
 
-def _table(caption: str, columns: str, lines: list[str], notes: list[str]) -> str:
+def _table(name: str, caption: str, columns: str, lines: list[str], notes: list[str]) -> str:
+    """The caption and the lines are LaTeX already."""
+    label = "-".join(re.findall("[a-z0-9]+", name.lower()))
     heights = accumulate(math.ceil(len(note) / NOTE_WIDTH) for note in notes)
     inside = sum(height <= NOTE_LINES for height in heights)
     notes = [rf"{_escape(note)}\par" for note in notes]
@@ -146,7 +160,8 @@ def _table(caption: str, columns: str, lines: list[str], notes: list[str]) -> st
     return "\n".join([
         r"\begin{table}[!ht]",
         r"\centering",
-        rf"\caption{{{_escape(caption)}}}",
+        rf"\caption{{{caption}}}",
+        rf"\label{{tab:{label}}}",
         r"\smallskip",
         *_tabular(columns, lines),
         r"\par\smallskip\raggedright\scriptsize",
@@ -163,7 +178,13 @@ def _line(cells: Iterable[str]) -> str:
 
 def _value(value: PanelValue) -> str:
     text = _escape(value.text)
-    return (rf"\textbf{{{text}}}" if value.best else text) + _escape(value.suffix)
+    mark = MARKS.get(value.verdict or "", "")
+    return (rf"\textbf{{{text}}}" if value.best else text) + mark + _escape(value.suffix)
+
+
+def _row(label: str) -> str:
+    """With the paper's names, as in `CaSN (base)@vit vs ERM@vit`."""
+    return _escape(re.sub(r"(?:^|(?<= vs ))[^ @]+", lambda m: PAPER_NAMES.get(m[0], m[0]), label))
 
 
 def _signed(text: str) -> str:

@@ -24,6 +24,7 @@ class PanelValue:
     best: bool = False
     domain: str | None = None
     """Which one was the worst."""
+    verdict: str | None = None
 
     @property
     def suffix(self) -> str:
@@ -78,6 +79,8 @@ class Panel:
     datasets: list[Table] = field(default_factory=list)
     """The first table on each data set, which names a group of columns."""
     blocks: list[Block] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    """Of the whole report."""
 
     @property
     def tables(self) -> list[Table]:
@@ -104,9 +107,7 @@ class Panel:
         seeds, ddof = sorted({table.seeds for table in self.sweeps}), self.sweeps[0].ddof
         error = "standard error" if ddof == 1 else f"standard error (ddof {ddof})"
         over = f"mean ± {error} over {' or '.join(map(str, seeds))} seeds"
-        per = "domain and seed" if holds_out else "seed"
-        trials = f"Trials are the settings tried for each {per}."
-        return f"{text}, {'one seed' if seeds == [1] else over}. {trials}"
+        return f"{text}, {'one seed' if seeds == [1] else over}."
 
     @property
     def notes(self) -> list[str]:
@@ -159,7 +160,14 @@ class Panel:
 
     def _values(self, table: Table) -> dict[str, list[PanelValue]]:
         # Beside our own rows, bold among published ones would read as one contest.
-        return _values(table, not (table.published and self.sweeps))
+        found = values_of(table, bold=not (table.published and self.sweeps))
+        for comparison in (one for one in self.comparisons if one.table is table):
+            for one in comparison.contrasts:
+                if not (comparison.by_backbone and one.across_backbones):
+                    values = found[one.row]
+                    for place, difference in ((-3, one.average), (-2, one.worst)):
+                        values[place] = replace(values[place], verdict=difference.verdict)
+        return found
 
     def admit(self, table: Table) -> bool:
         """Adds the table if it shares a data set or a setup with what is here."""
@@ -202,11 +210,12 @@ def lay_out(tables: Sequence[Table], baseline: str | None = None) -> Layout:
         for number, table in enumerate(sweeps, 1)
     ]
     panels: list[Panel] = []
+    comparisons = compare(sweeps, baseline)
     for table in (*sweeps, *(table for table in tables if table.published)):
         if not any(panel.admit(table) for panel in panels):
-            panels.append(Panel())
+            panels.append(Panel(comparisons=comparisons))
             panels[-1].admit(table)
-    return Layout(panels, compare(sweeps, baseline))
+    return Layout(panels, comparisons)
 
 
 def estimate_text(estimate: Estimate, metric: Metric) -> str:
@@ -260,7 +269,9 @@ def _fitted(table: Table, head: Table) -> Table | None:
     return replace(table, domains=[table.domains[i] for i in order], lines=lines)
 
 
-def _values(table: Table, bold: bool) -> dict[str, list[PanelValue]]:
+def values_of(table: Table, bold: bool = True) -> dict[str, list[PanelValue]]:
+    """By row: its domains, average, worst and trials."""
+
     def estimates(line: TableRow) -> list[Estimate]:
         return [*line.domains, line.average, line.worst]
 
@@ -292,7 +303,7 @@ def _notes(table: Table) -> list[str]:
     if table.published:
         return table.setup
     rule = RULES[table.selection].describe(table.chosen_by)
-    notes = [f"Selection rule: {rule}. It picks the trial and the step behind each score."]
+    notes = [f"Selection rule: {rule}."]
     if table.metric != table.chosen_by:
         notes.append(
             f"The winners were chosen by {table.chosen_by}. A sweep with "
@@ -302,10 +313,7 @@ def _notes(table: Table) -> list[str]:
     if table.sampling_error:
         notes.append(table.sampling_error)
     if any(line.combined for line in table.lines):
-        notes.append(
-            f"The line {FAMILY} picks the best of CaSN's variants by the same rule. It had "
-            "more trials, so it gets no verdict."
-        )
+        notes.append(f"{FAMILY} picks among the variants by that rule, so it gets no verdict.")
     if any(one.provisional and one.mean is not None for ln in table.lines for one in ln.domains):
         notes.append("† Provisional: some of the trials behind it are pending or have failed.")
     return notes

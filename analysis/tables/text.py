@@ -4,13 +4,13 @@ import csv
 import io
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from html import escape
 from typing import Any
 
-from analysis.record.rows import VARIANTS
-from analysis.record.wording import WIDTH, joined, wrapped
+from analysis.record.wording import WIDTH, wrapped
 from analysis.tables.answer import Answer
 from analysis.tables.build import Estimate, Table
 from analysis.tables.layout import DomainList, Layout, Panel, lay_out, verdict_grid
@@ -18,6 +18,7 @@ from analysis.tables.significance import ALPHA, BASELINE, Comparison
 
 CSV_COLUMNS = (
     "dataset", "algorithm", "selection", "statistic", "domain", "mean", "stderr", "seeds", "metric",
+    "provisional",
 )  # fmt: skip
 
 
@@ -26,15 +27,28 @@ def to_markdown(table: Table) -> str:
 
 
 def layout_to_markdown(layout: Layout) -> str:
-    blocks = [block for panel in layout.panels for block in _panel(panel)]
-    for one in layout.comparisons:
-        if len(one.table.lines) == 1:
-            continue
-        which = f"{one.table.name}: did" if len(layout.comparisons) > 1 else "Did"
-        blocks += [f"### {markdown_text(f'{which} anything beat {one.baseline}?')}"]
-        if any(contrast.competes for contrast in one.contrasts):
-            blocks += [wrapped(markdown_text(one.method)), _verdicts(one)]
-        blocks.append(wrapped(f"Answer: {markdown_text(Answer(one).text)}"))
+    blocks = []
+    for panel in layout.panels:
+        said = [*_legend(panel), *panel.notes, *panel.caveats]
+        notes = "\n".join(wrapped(markdown_text(note), "- ") for note in said)
+        blocks += _panel(panel, notes)
+    for one in (one for one in layout.comparisons if one.table.lines[1:]):
+        if layout.comparisons[1:]:
+            blocks.append(f"### {markdown_text(one.table.name)}")
+        blocks += _comparison(one)
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_summary(table: Table, warnings: Sequence[str]) -> str:
+    """What a sweep ends in. Of the notes, it has only what puts the figures in doubt."""
+    layout = lay_out([table])
+    (panel,), (comparison,) = layout.panels, layout.comparisons
+    doubts = markdown_text(" ".join([*table.warnings, *warnings, *table.caveats]))
+    if any(line.average.provisional for line in table.lines):
+        doubts = f"† Provisional. {doubts}"
+    notes = textwrap.fill(doubts, WIDTH, max_lines=3, placeholder=" … The report has the rest.")
+    blocks = _panel(panel, notes or _legend(panel)[0])
+    blocks += _comparison(comparison) if table.lines[1:] else []
     return "\n\n".join(blocks) + "\n"
 
 
@@ -48,9 +62,8 @@ def to_csv(tables: Sequence[Table]) -> str:
             for statistic, one in [*estimates, ("average", line.average), ("worst", line.worst)]:
                 names = table.dataset, line.row, table.selection, statistic, one.domain or ""
                 seeds = None if table.published else one.seeds
-                writer.writerow(
-                    [*map(no_formula, names), one.mean, one.stderr, seeds, table.metric.name]
-                )
+                figures = one.mean, one.stderr, seeds, table.metric.name, one.provisional
+                writer.writerow([*map(no_formula, names), *figures])
     return text.getvalue()
 
 
@@ -68,7 +81,7 @@ def markdown_grid(header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _panel(panel: Panel) -> list[str]:
+def _panel(panel: Panel, notes: str) -> list[str]:
     stacked, wide = len(panel.blocks) > 1, len(panel.datasets) > 1
     header = ["algorithm", *["source"] * stacked]
     header += [f"{name} {c}" if wide else c for name, columns in panel.headers() for c in columns]
@@ -77,22 +90,28 @@ def _panel(panel: Panel) -> list[str]:
         for block in panel.blocks
         for row, values in panel.lines(block)
     ]
-    said = [*_legend(panel), *panel.notes, *panel.caveats]
-    notes = "\n".join(wrapped(markdown_text(note), "- ") for note in said)
-    grid = _escaped_grid(header, body)
-    blocks = [f"## {markdown_text(panel.title)}", wrapped(panel.caption), grid, notes]
+    title = f"## {markdown_text(panel.title)}"
+    blocks = [title, wrapped(panel.caption), _escaped_grid(header, body), notes]
     for one in panel.domain_lists():
         blocks += [f"### {markdown_text(one.title)}", *_narrow_grids(one)]
     return blocks
 
 
+def _comparison(one: Comparison) -> list[str]:
+    answer = wrapped(f"Answer: {markdown_text(Answer(one).text)}")
+    if not any(contrast.competes for contrast in one.contrasts):
+        return [answer]
+    return [wrapped(markdown_text(one.method)), _verdicts(one), answer]
+
+
 def _legend(panel: Panel) -> list[str]:
-    """What the names stand for, which the HTML report leaves to its glossary."""
+    """What the names stand for, which the HTML report says beside each."""
+    if not panel.sweeps:
+        return []
     algorithms = {line.of.algorithm for table in panel.sweeps for line in table.lines}
-    found = [f"{BASELINE} is standard training."] * (BASELINE in algorithms)
-    if ours := [name for name in VARIANTS if name in algorithms]:
-        found.append(f"{joined(ours)} {'are variants' if ours[1:] else 'is a variant'} of CaSN.")
-    return [" ".join(found)] if found else []
+    per = "domain and seed" if panel.sweeps[0].holds_out else "seed"
+    erm = f"{BASELINE} is standard training. " if BASELINE in algorithms else ""
+    return [f"{erm}Trials are the settings tried for each {per}."]
 
 
 def _narrow_grids(domains: DomainList) -> list[str]:

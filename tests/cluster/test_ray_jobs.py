@@ -168,7 +168,7 @@ def test_a_sweep_is_cancelled_resumed_and_ends_as_a_local_one(
 
     shutil.rmtree(signals)
     run_here(casn.load_spec(project / "spec.yaml"), tmp_path / "local")
-    assert (tmp_path / "local" / "table.md").read_text() in followed.stdout
+    assert (tmp_path / "local" / "table.md").read_text().split("\n\n")[2] in followed.stdout
     assert outcomes(out) == outcomes(tmp_path / "local")
     trials = [json.loads(path.read_text()) for path in out.glob("trials/*.json")]
     assert len(trials) == 6

@@ -89,7 +89,7 @@ def test_each_format_names_the_metric(swept, cli):
     def report(form):
         return cli("report", swept, "--metric", "Balanced-Accuracy", "--format", form).out
 
-    assert set(pd.read_csv(io.StringIO(report("csv"))).iloc[:, -1]) == {"balanced_accuracy"}
+    assert set(pd.read_csv(io.StringIO(report("csv"))).metric) == {"balanced_accuracy"}
     (table,) = json.loads(report("json"))["tables"]
     assert (table["metric"], table["chosen_by"]) == ("balanced_accuracy", "auroc")
     for form in ("markdown", "latex", "html"):

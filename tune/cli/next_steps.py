@@ -1,31 +1,31 @@
-"""What `casn sweep` suggests once a sweep is complete."""
+"""What `casn sweep` prints at its end: the result, and the commands to go on with."""
 
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from analysis.diagnostics.bounds import m_never_fell
-from analysis.diagnostics.budget import select_all
+from analysis.diagnostics.bounds import idle_shifts
 from analysis.errors import ResultsError
 from analysis.record.mlflow_uris import without_secrets
-from analysis.record.reader import read_record
+from analysis.record.reader import read_trial, trial_path
 from analysis.record.sweep import Record
-from analysis.record.wording import wrapped
 from analysis.selection.final import choose_final
 from analysis.tables.answer import Answer
 from analysis.tables.build import build_table
 from analysis.tables.significance import compare
+from analysis.tables.text import to_summary
 
 
-def did_casn_act(folder: Path) -> str | None:
-    """A verdict says little of CaSN if its shift did nothing, so this follows the verdict."""
-    if not (found := m_never_fell(select_all(read_record(folder, bounds=True)))):
-        return None
-    return wrapped(
-        "Did CaSN act? It shifts the features by a distance δ, and M is the share of answers "
-        f"that stay the same, which should fall. {found}"
-    )
+def summary(record: Record) -> str:
+    winners = []
+    for one in filter(None, (record.rule.select(its.values()) for its in record.cells.values())):
+        # The record has no bound terms, and only those of the winners are needed.
+        with suppress(OSError, ValueError):
+            metrics = read_trial(trial_path(record.folder, one.trial.key)).metrics
+            winners.append(replace(one, trial=replace(one.trial, metrics=metrics)))
+    return to_summary(build_table(record), idle_shifts(winners))
 
 
 def next_steps(record: Record, path: Path, program: str, again: str | None, same: str) -> str:
@@ -33,7 +33,6 @@ def next_steps(record: Record, path: Path, program: str, again: str | None, same
     folder, steps = shlex.quote(str(path)), {}
     if (record.folder / "report.html").exists():
         steps["Open the report in a browser:"] = shlex.quote(str(path / "report.html"))
-    steps["See the settings that won:"] = f"{program} best {folder}"
     steps["Browse the trials in MLflow:"] = f"{program} ui {folder}"
     if Answer(compare([build_table(record)])[0]).needs_seeds:
         command = again or f"run {same}, and add"

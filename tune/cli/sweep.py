@@ -57,6 +57,7 @@ def sweep(
     with interruptible("Finished trials are saved. Run the same command to resume."):
         checked = _load(spec, settings)
         from analysis.results import Results
+        from tune.cli.next_steps import next_steps, summary, sweep_command
         from tune.plan_summary import describe_plan
         from tune.sweep import prepare
 
@@ -70,19 +71,14 @@ def sweep(
         _say(f"{describe_plan(prepared)}\n")
         with redirect_stdout(sys.stderr):  # Ray prints news of lost workers to standard output.
             record = prepared.run(wait_for_nodes, submitted)
-    results = Results(record)
     _say("")
-    print(results, end="", flush=True)
+    print(summary(record), end="", flush=True)
     program, folder = _program(), shlex.quote(str(path))
     same = "the same command" + (" without --redo" if redo else "")
-    if not results.complete:
+    if not Results(record).complete:
         _say(f"\nSome trials failed. To see why: {program} status {folder}")
         _say(f"To retry them, run {same}.")
         raise typer.Exit(1)
-    from tune.cli.next_steps import did_casn_act, next_steps, sweep_command
-
-    if doubt := did_casn_act(record.folder):
-        _say(f"\n{doubt}")
     options: dict[str, object] = {"--out": out, "--address": address}
     options |= {"--tracking-uri": tracking_uri, "--wait-for-nodes": wait_for_nodes}
     # A submitted sweep's user typed `casn submit`, and not this command.

@@ -44,13 +44,20 @@ async function copy(grid) {
   }
 }
 
-// Whatever scrolls must be within the keyboard's reach.
-const scrolling = new ResizeObserver((changes) => {
-  for (const { target } of changes) {
-    const more = target.scrollWidth > target.clientWidth || target.scrollHeight > target.clientHeight;
-    target.tabIndex = more ? 0 : -1;
+// A table that is too wide gives each row several lines, since scrolling could cut 91.8 to 1.8.
+function fit() {
+  const boxes = [...document.querySelectorAll(".scroll")].filter((box) => box.checkVisibility());
+  for (const box of boxes) box.classList.remove("stacked");
+  const wide = boxes.filter((box) => box.scrollWidth > box.clientWidth);
+  for (const box of wide) {
+    const table = box.firstElementChild;
+    const titles = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+    for (const cell of table.querySelectorAll("td")) cell.dataset.label = titles[cell.cellIndex];
+    box.classList.add("stacked");
   }
-});
+  // Whatever scrolls must be within the keyboard's reach.
+  for (const box of boxes) box.tabIndex = box.scrollHeight > box.clientHeight ? 0 : -1;
+}
 
 for (const grid of document.querySelectorAll(".grid")) {
   const table = grid.querySelector("table");
@@ -69,8 +76,11 @@ for (const grid of document.querySelectorAll(".grid")) {
     button(["Save LaTeX"], () => save(grid, "tex")),
   );
   grid.append(tools);
-  scrolling.observe(table.parentElement);
 }
+
+fit();
+addEventListener("resize", fit);
+addEventListener("toggle", fit, true);
 
 // MLflow shows the page in a sandboxed frame, where no link can be followed, not even one to a section.
 if (window !== top) {

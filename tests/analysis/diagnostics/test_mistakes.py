@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -59,23 +60,32 @@ def test_the_share_of_wrong_answers_is_what_recall_leaves(stored):
         assert [tallies[name].percent for name in CLASSES] == pytest.approx(100 - 100 * recall)
 
 
-def test_the_worst_come_from_each_domain_in_turn_and_only_once(stored):
-    def cats(*margins):
-        return [0] * len(margins), [[0, margin, -99] for margin in margins]
+def test_the_surest_are_in_the_order_of_their_confidence_and_come_only_once(stored):
+    def cats(*logits):
+        return [0] * len(logits), [[0, *one] for one in logits]
 
-    answers = {("a", 0): cats(1, 50, -3), ("a", 1): cats(2, 60, -3)}
-    worst = mistakes(stored(answers | {("b", 0): cats(np.log(3)), ("b", 1): cats(-1)})).worst
-    assert [one.place for one in worst] == ["a/1.png", "b/0.png", "a/0.png"]
-    assert (worst[1].label, worst[1].predicted) == ("cat", "dog")
-    assert worst[1].probability == pytest.approx(0.75)
+    sure, split, odds = (50, -99), (9, 8.9), (np.log(3), -99)
+    answers = {("a", 0): cats(split, sure, (60, -99)), ("a", 1): cats(split, sure, (-3, -99))}
+    surest = mistakes(stored(answers | {("b", 0): cats(odds), ("b", 1): cats((-1, -99))})).surest
+    assert [one.place for one in surest] == ["a/2.png", "a/1.png", "b/0.png", "a/0.png"]
+    assert (surest[2].label, surest[2].predicted) == ("cat", "dog")
+    assert surest[2].probability == pytest.approx(0.75)
 
 
-def test_a_tiny_class_is_not_named_as_the_hardest(stored):
-    right, other = [1, 0, 0], [0, 0, 1]
-    record = stored({("a", 0): ([0] * 10, [right] * 7 + [other] * 3), ("b", 0): ([1], [other])})
-    page = html_report([record])
-    assert "“cat” in a. They get 30% of those 10 examples wrong" in page
-    assert "<img src=x>" not in page
+def test_a_mistake_is_named_by_its_row_in_a_spreadsheet(small, run_here, cli, tmp_path):
+    lines = [f"{(-1) ** i * (1 + i / 100)},{'yn'[i % 2]},{'abc'[i % 3]}" for i in range(90)]
+    lines[2:4] = ",,", "-1.03,n,a"
+    for i in range(50, 90, 3):  # So many that some are among those that are scored.
+        lines[i] = lines[i].translate(str.maketrans("yn", "ny"))
+    (table := tmp_path / "t.csv").write_text("\n".join(["x,label,domain", *lines]))
+    run_here(
+        small(dataset=table, algorithms=["logistic"], search__trials=1, space={}), tmp_path / "out"
+    )
+    page = cli("report", tmp_path / "out", "--format", "html").out
+    listed = re.search('data-csv="(spreadsheet row[^"]*)"', page)[1].splitlines()[1:]
+    rows = [int(line.split(",")[0]) for line in listed]
+    assert len(rows) > 5
+    assert set(rows) <= {i + 2 for i in range(50, 90, 3)}
 
 
 def test_a_class_that_only_one_seed_scored_has_an_example(stored):
@@ -89,7 +99,7 @@ def test_the_names_of_files_classes_and_columns_stay_text(stored, tmp_path):
     file, column = '"><script>alert(1)<.png', "<u>`casn` & y</u>"
     record = stored({(domain, 0): ([2], [[0, 1, 0]]) for domain in "ab"}, file)
     Image.new("RGB", (4, 4)).save(tmp_path / file)
-    spec = record.manifest.spec | {"dataset": str(tmp_path), "data": {"label_column": column}}
+    spec = record.manifest.spec | {"dataset": str(tmp_path), "data": {"domain_column": column}}
     record.manifest = replace(record.manifest, spec=spec)
     elements, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: elements.append((tag, dict(attributes)))

@@ -12,10 +12,7 @@ import pytest
 from analysis.record.reader import read_record
 from analysis.report.page import html_report
 
-SECTIONS = [
-    *("answer", "words", "scores", "better", "winners"),
-    *("mistakes", "settings", "bound", "budget"),
-]
+SECTIONS = ["answer", "scores", "settings", "winners", "mistakes", "bound", "budget"]
 HOSTILE = '</style></script><img src="x" onerror="document.title=1">{{ 7 * 7 }}$\\frac$'
 
 
@@ -23,7 +20,7 @@ HOSTILE = '</style></script><img src="x" onerror="document.title=1">{{ 7 * 7 }}$
 def real(small, run_here, tmp_path_factory):
     """Real trials of ERM, a variant and the ablation, enough for every part of the report."""
     folder = tmp_path_factory.mktemp("real") / "sweep"
-    changes = {"search__trials": 7, "train__steps": 6}
+    changes = {"search__trials": 3, "train__steps": 6}
     run_here(small(algorithms=["erm", "casn", "casn-no-m"], seeds=[0, 1, 2], **changes), folder)
     runs = {path.stem: f"run-{path.stem}" for path in (folder / "trials").iterdir()}
     links = {"server": "http://127.0.0.1:5001", "experiment": "4", "runs": runs}
@@ -57,12 +54,19 @@ def test_a_real_sweep_has_every_part_with_the_answer_first(visit, real, cli):
     assert f"Answer: {page.inner_text('.verdict')}" in " ".join(cli("report", real).out.split())
     assert page.inner_text(".verdict").startswith("CaSN ")
     assert page.locator(".absent").count() == 0
-    assert "vacuous" in page.inner_text("#bound table")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert page.evaluate("document.querySelector('#answer').getBoundingClientRect().bottom") < 800
+    shown = "all => all.filter(one => one.checkVisibility()).map(one => one.innerText).join(' ')"
+    assert len(page.eval_on_selector_all("p:not(.tools), li", shown).split()) < 800
     page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert min(plot.bounding_box()["height"] for plot in page.locator("svg").all()) > 150
+        # Nothing scrolls sideways, so no figure can be cut.
+        page.wait_for_function(
+            "() => [...document.querySelectorAll('html, .scroll')]"
+            ".every(one => one.scrollWidth <= one.clientWidth)"
+        )
+    assert page.locator("#scores thead th").all_inner_texts()[1:3] == ["average", "worst"]
     winners = json.loads(cli("best", real, "--json").out)
     links = page.eval_on_selector_all("#winners details td a", "all => all.map(one => one.href)")
     keys = {(t.row, t.seed, t.index): t.key for t in read_record(real).planned()}
@@ -85,7 +89,7 @@ def test_tables_sort_by_value_within_each_source(visit, write_sweep, trial, tmp_
 
     def after_clicking(name):
         page.locator("#scores").get_by_role("button", name=name).click()
-        return " ".join(page.locator("#scores th[scope=row]").all_inner_texts())
+        return " ".join(page.locator("#scores > .grid th[scope=row]").all_inner_texts())
 
     assert after_clicking("average") == "irm dann erm lost q p"
     assert after_clicking("average") == "erm dann irm lost p q"
@@ -106,6 +110,7 @@ def test_names_stay_text(visit, write_sweep, trial):
     links = {"server": "javascript:alert(1)//", "experiment": "1", "runs": {"3-2": "x"}}
     (folder / "mlflow.json").write_text(json.dumps(links))
     page = visit(folder)
+    page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
     assert page.locator("img, a:not([href^='#'])").count() == 0
     assert page.title() == "toy: CaSN report"
     assert [name for name in SECTIONS if HOSTILE not in page.inner_text(f"#{name}")] == ["mistakes"]
@@ -127,10 +132,8 @@ def test_domainbeds_sweep_beside_ours_and_the_papers_rows(visit, shared, real):
 def test_other_rules(cli, shared, rule):
     sweep = shared / "reference/domainbed-sweep"
     page = cli("report", sweep, "--selection", rule, "--format", "html").out
-    blind = "training-domain" if rule == "oracle" else rule
-    assert f"average, {blind}" in page
-    assert "checkpoints" not in page
-    assert ("which uses test data" in page) == (rule == "oracle")
+    assert f"Selection rule: {rule}" in page
+    assert ("oracle" in page.partition("</section>")[0]) == (rule == "oracle")
 
 
 @pytest.mark.parametrize(
@@ -140,16 +143,9 @@ def test_other_rules(cli, shared, rule):
 def test_a_sweep_without_results_says_so(write_sweep, two_seeds, status, said):
     trials = [one | {"status": status} for one in two_seeds if status]
     page = html_report([read_record(write_sweep(trials, {"erm": 2}, (0, 1)), bounds=True)])
-    assert f"Trials: {said}." in page
-    assert "There is no winner yet." in page
-    assert "There are no winners to judge yet." in page
-    assert ("is not complete" in page) == (status != "diverged")
-
-
-@pytest.mark.parametrize("keep", ["winners", "none"])
-def test_only_kept_checkpoints_are_offered(write_sweep, two_seeds, keep):
-    record = read_record(write_sweep(two_seeds, {"erm": 1}, (0, 1), spec={"keep": keep}))
-    assert ("gives their checkpoints" in html_report([record])) == (keep == "winners")
+    first = page.partition("</section>")[0]
+    assert (said in first, "<svg" in page) == (True, False)
+    assert ("casn sweep" in first, "casn status" in first) == (status != "diverged", bool(status))
 
 
 @pytest.mark.slow
@@ -157,15 +153,14 @@ def test_a_running_sweep_with_trials_stopped_early(real):
     record = read_record(real, bounds=True)
     record.manifest.settings = replace(record.manifest.settings, early_stopping=True)
     for cell, trials in record.cells.items():
-        del trials[6]
+        del trials[2]
         for one in trials.values() if cell.seed == 0 else ():
             one.status, one.steps = "stopped_early", one.steps[:1]
             for curves in (one.metrics, *one.scores["accuracy"].values()):
                 curves.update({name: values[:1] for name, values in curves.items()})
     page = html_report([record])
-    assert "Trials: 36 finished, 18 stopped early, 9 pending." in page
-    assert "No verdict against erm: trials are pending or have failed." in page
-    assert "this sweep stopped trials early" in page
+    assert "(12 finished, 6 stopped early), 9 pending" in page
+    assert "no verdict: provisional" in page
     assert not re.search(r"\b(nan|None)\b", page)
 
 
@@ -173,27 +168,15 @@ def test_a_running_sweep_with_trials_stopped_early(real):
 def test_the_whole_report_loads_neither_torch_nor_ray(real, tmp_path):
     code = f"""
 import atexit, sys, casn.__main__
-heavy = {{"torch", "ray", "mlflow", "matplotlib.pyplot", "optuna"}}
+heavy = {{"torch", "ray", "mlflow", "matplotlib", "optuna"}}
 atexit.register(lambda: print(sorted(heavy & sys.modules.keys())))
 sys.argv = ["casn", "report", {str(real)!r}, "--output", {str(tmp_path / "report.html")!r}]
 casn.__main__.main()
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "['optuna']\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "[]\n", "")
     # Another process, with other hashes, writes the same page.
     assert (tmp_path / "report.html").read_text() == html_report([read_record(real, bounds=True)])
-
-
-def test_a_tie_names_all_its_rows(write_sweep, trial):
-    scores = {"erm": 0.5, "irm": 0.4, "dann": 0.5}
-    trials = [trial(row, "a", 0, 0, 0.5, score) for row, score in scores.items()]
-    record = read_record(write_sweep(trials, dict.fromkeys(scores, 1), domains="a"))
-    page = html_report([record])
-    assert (
-        "50.0% for erm, against 40.0% for irm (10.0 points lower) and 50.0% for dann (level)"
-        in page
-    )
-    assert "It ties with dann." in page
 
 
 @pytest.mark.slow
@@ -201,14 +184,14 @@ def test_the_keyboard_reaches_every_control_and_all_that_scrolls(visit, real):
     page = visit(real)
     page.set_viewport_size({"width": 390, "height": 800})
     page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
-    page.wait_for_selector("#bound details .scroll[tabindex='0']")
+    page.wait_for_selector("#winners .scroll.stacked")
     page.evaluate("addEventListener('focusin', (event) => event.target.dataset.reached = '')")
     for _ in range(page.locator("a, button, summary, .scroll").count()):
         page.keyboard.press("Tab")
     assert page.locator(":is(a, button, summary):not([data-reached])").count() == 0
-    stuck = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
+    stuck = "all => all.filter(one => one.scrollHeight > one.clientHeight).length"
     assert page.eval_on_selector_all(".scroll:not([data-reached])", stuck) == 0
-    page.locator("#scores").get_by_role("button", name="average").press("Enter")
+    page.locator("#scores").get_by_role("button", name="average").first.press("Enter")
     assert page.locator("#scores [aria-sort=descending]").inner_text() == "average"
 
 
@@ -223,11 +206,11 @@ def test_tables_are_copied_and_saved(visit, real, cli):
         assert cli("report", real, "--format", form).out.startswith(
             download.value.path().read_text()
         )
-        assert "casn-irm" in download.value.path().read_text()
+        assert "irm" in download.value.path().read_text()
     scores.get_by_role("button", name="Copy").press("Space")
     scores.get_by_text("Copied.").wait_for()
     header, first, *_ = page.evaluate("navigator.clipboard.readText()").splitlines()
-    assert header.split("\t") == ["algorithm", "c", "average", "worst", "trials"]
+    assert header.split("\t") == ["algorithm", "average", "worst", "c", "trials"]
     assert first.split("\t")[1] == scores.locator("tbody td").first.inner_text()
 
 
@@ -243,6 +226,7 @@ def test_links_follow_the_port_of_casn_ui(visit, write_sweep, two_seeds):
         return set(page.eval_on_selector_all("a[href^=http]", "all => all.map(one => one.host)"))
 
     assert hosts() == {"127.0.0.1:5007"}
+    page.locator("#winners summary").first.click()
     page.get_by_label("port").fill("6123")
     assert hosts() == {"127.0.0.1:6123"}
 

@@ -88,8 +88,8 @@ def test_each_data_set_has_its_table_and_a_row_may_be_called_casn(cli, write_run
     write_run("a", [0], 0.5, algorithm="CaSN")
     sweep = write_run("b", [2], 0.75, dataset="ColoredMNIST")
     lines = cli("report", sweep, "--format", "csv").out.splitlines()
-    assert lines[1] == "ColoredMNIST,erm,training-domain,domain,-90%,75.0,,1,accuracy"
-    assert lines[4] == "Toy,casn,training-domain,domain,env0,50.0,,1,accuracy"
+    assert lines[1] == "ColoredMNIST,erm,training-domain,domain,-90%,75.0,,1,accuracy,False"
+    assert lines[4] == "Toy,casn,training-domain,domain,env0,50.0,,1,accuracy,False"
     with pytest.raises(casn.ResultsError, match="ColoredMNIST, Toy"):
         casn.load_results(sweep)
 

@@ -66,7 +66,7 @@ def test_a_variant_without_a_verdict_is_named_and_not_written_off(answer):
 def test_the_whole_text_fits_a_terminal_and_has_no_verdict_on_the_combined_row(answer):
     answer({"casn-base": 0, "casn-irm": 0.01, "casn-mmd": 0.02}, NOISY)
     assert max(map(len, answer.out.splitlines())) <= 100
-    assert ["| casn " in part for part in answer.out.split("###")] == [True, False]
+    assert ["| casn " in part for part in answer.out.split("Differences")] == [True, False]
 
 
 @pytest.mark.parametrize("gain", [0, -0.1])

@@ -23,7 +23,7 @@ def test_csv_has_each_domain_the_average_and_the_worst(cli, write_sweep, two_see
     folder = write_sweep(two_seeds, {"erm": 2}, seeds=(0, 1))
     text = cli("report", folder, "--format", "csv").out
     assert text.startswith(
-        "dataset,algorithm,selection,statistic,domain,mean,stderr,seeds,metric\n"
+        "dataset,algorithm,selection,statistic,domain,mean,stderr,seeds,metric,provisional\n"
         "letters,erm,training-domain,domain,a,"
     )
     assert figures(text) == {

@@ -76,7 +76,7 @@ def test_tables_of_features_keep_their_own_lines_and_names(cli, sweep, domains):
     one = sweep("one", {"erm": 0.1}, "ab", "pacs-dinov2", backbone=None)
     two = sweep("two", {"erm": 0.2}, domains, "pacs-resnet18", backbone=None)
     text = cli("report", one, two, "--format", "latex").out
-    assert re.findall(r"\{c\}\{(.+?)\}|^erm & (\S+)", text, re.MULTILINE) == [
+    assert re.findall(r"\{c\}\{(.+?)\}|^ERM & (\S+)", text, re.MULTILINE) == [
         *(("pacs-dinov2", ""), ("", "10.0")),
         *(("pacs-resnet18", ""), ("", "20.0")),
     ]
@@ -89,23 +89,22 @@ def test_published_rows_under_another_heading_name_their_data_set(cli, sweep, tm
     assert "published (paper.csv) on PACS" in cli("report", folder, "--published", paper).out
 
 
-def test_more_trials_win_no_bold_and_the_card_says_so(cli, write_sweep, trial):
+def test_more_trials_win_no_bold(cli, write_sweep, trial):
     trials = [trial("erm", domain, 0, 0, 0.5, test) for domain, test in (("a", 0.5), ("b", 0.9))]
     trials += [trial("irm", domain, 0, i, 0.5, 0.8) for domain in "ab" for i in range(2)]
     folder = write_sweep(trials, {"erm": 1, "irm": 2})
     assert re.findall(r"textbf\{(.+?)\}", cli("report", folder, "--format", "latex").out) == [
         "90.0"
     ]
-    assert "1 for erm; 2 for irm" in cli("report", folder, "--format", "html").out
 
 
 def test_bold_is_for_the_best_and_its_ties_but_not_the_combined_row(cli, sweep):
     folder = sweep("toy", {"erm": 0.7, "casn-base": 0.8, "casn-irm": 0.8001})
     text = cli("report", folder, "--format", "latex").out
-    assert re.findall(r"^(\S+) & \\textbf", text, re.MULTILINE) == ["casn-base", "casn-irm"]
+    assert re.findall(r"^CaSN(.*?) & \\textbf", text, re.MULTILINE) == [" (base)", " (irm)"]
     (folder / "trials/0-0.json").unlink()  # Nobody knows the best on a while ERM's is missing.
     text = cli("report", folder, "--format", "latex").out
-    assert r"casn-base & 80.0 & \textbf{80.0} & 80.0 &" in text
+    assert r"CaSN (base) & 80.0 & \textbf{80.0} & 80.0 &" in text
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def test_the_papers_worst_cells_are_computed_from_its_domains(cli, shared):
         (x["dataset"], x["algorithm"], x["statistic"]): x for x in csv.DictReader(io.StringIO(out))
     }
     assert list(lines["PACS", "casn-mmd", "worst"].values())[2:] == [
-        "published", "worst", "sketch", "80.2", "0.6", "", "accuracy",
+        "published", "worst", "sketch", "80.2", "0.6", "", "accuracy", "False",
     ]  # fmt: skip
     assert lines["PACS", "irm", "worst"]["mean"] == "76.1"
     average = lines["PACS", "erm", "average"]
@@ -48,8 +48,8 @@ def test_they_are_marked_and_get_neither_verdict_nor_bold(cli, write_sweep, two_
     rival = [one | {"index": 0} for one in rival]
     arguments = write_sweep(two_seeds + rival, {"erm": 2, "irm": 1}, (0, 1)), *published()
     ours, theirs = cli("report", *arguments, "--format", "latex").out.split("published (paper.csv)")
-    assert r"irm & \textbf{99.0 $\pm$ 0.0}" in ours  # Though a published 99.5 stands below it.
-    assert r"erm & 99.5 $\pm$ 1.5 & 90.5 $\pm$ 0.5 & 95.0 & 90.5 $\pm$ 0.5 (b) &  \\" in theirs
+    assert r"IRM & \textbf{99.0 $\pm$ 0.0}" in ours  # Though a published 99.5 stands below it.
+    assert r"ERM & 99.5 $\pm$ 1.5 & 90.5 $\pm$ 0.5 & 95.0 & 90.5 $\pm$ 0.5 (b) &  \\" in theirs
     assert "textbf" not in theirs
     tables = json.loads(cli("report", *arguments, "--format", "json").out)["tables"]
     assert [(t["published"], bool(t["comparison"])) for t in tables] == [
@@ -76,7 +76,7 @@ def test_they_are_marked_and_get_neither_verdict_nor_bold(cli, write_sweep, two_
 def test_files_as_people_save_them(cli, published, text, encoding):
     out = cli("report", *published(text, encoding), "--format", "csv").out
     assert out.splitlines()[1:] == [
-        f"Letters,{row},published,{rest},,accuracy"
+        f"Letters,{row},published,{rest},,accuracy,False"
         for row, rests in {
             "erm": ("domain,b,90.5,0.5", "domain,a,99.5,1.5", "average,,95.0,", "worst,b,90.5,0.5"),
             "irm": ("domain,b,70.0,2.0", "domain,a,60.0,", "average,,65.0,", "worst,a,60.0,"),
@@ -89,7 +89,7 @@ def test_files_as_people_save_them(cli, published, text, encoding):
 @pytest.mark.parametrize("name", ["Буквы", "±†→§¶λδ", "照片"])
 def test_names_keep_their_letters(cli, published, name, encoding):
     out = cli("report", *published(SAMPLE.replace("Letters", name), encoding), "--format=csv").out
-    assert out.splitlines()[1] == f"{name},erm,published,domain,b,90.5,0.5,,accuracy"
+    assert out.splitlines()[1] == f"{name},erm,published,domain,b,90.5,0.5,,accuracy,False"
 
 
 def test_a_row_that_lacks_a_domain_has_no_average_or_worst(cli, published):

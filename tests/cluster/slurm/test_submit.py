@@ -104,7 +104,7 @@ def sweep(slurm, casn_command, table_file, tmp_path, run_here, outcomes, wait_un
         wait_until(lambda: not slurm.queue())
         assert outcomes(out) == outcomes(tmp_path / "local")
         assert (out / "table.csv").read_text() == (tmp_path / "local/table.csv").read_text()
-        assert (out / "table.md").read_text().strip() in log()
+        assert (out / "table.md").read_text().split("\n\n")[2] in log()
         assert slurm.processes() == []
         assert list(slurm.scratch.glob("casn-*")) == []
         written = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())

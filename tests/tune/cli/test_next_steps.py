@@ -35,16 +35,16 @@ def command_with(word, steps):
 
 def test_the_command_that_adds_seeds_keeps_the_options_and_runs(steps):
     options = ["--set", "train.steps=6", "--out", "my runs"]
-    command = command_with("seeds=", steps("--set", "seeds=[3,7]", *options, "--redo", "erm"))
-    assert command == ["casn", "sweep", "my spec.yaml", *options, "--set", "seeds=[3,7,8,9]"]
-    steps(*command[3:])
-    assert set(casn.load_results("my runs").trials.seed) == {3, 7, 8, 9}
+    command = command_with("seeds.within", steps("--set", "seeds=[0,1]", *options, "--redo", "erm"))
+    assert command == ["casn", "sweep", "my spec.yaml", *options, "--set", "seeds.within=1"]
+    steps(*command[3:], "--set", "seeds.at_most=5")
+    assert set(casn.load_results("my runs").trials.seed) == {0, 1, 2, 3, 4}
 
 
 @pytest.mark.parametrize("option", ["--tracking-uri=", "--set=tracking.uri="])
 def test_a_login_is_never_printed(steps, free_port, option):
     found = steps(f"{option}http://me:secret@127.0.0.1:{free_port()}")
-    assert command_with("seeds=", found)[-2:] == ["--set", "seeds=[0,1,2]"]
+    assert command_with("seeds.within", found)[-2:] == ["--set", "seeds.within=1"]
     assert "secret" not in found
 
 
@@ -54,8 +54,19 @@ def test_the_row_and_the_file_of_the_final_model_are_named(steps):
     assert re.search(rf"\b{best}\b.*casn refit runs/small --checkpoint small.safetensors", found)
 
 
+def test_it_ends_in_the_tables_and_at_most_15_other_lines(steps, cli):
+    rows = "algorithms=[erm, casn-base, casn-irm, casn-mmd, majority, logistic]"
+    settings = rows, "seeds=[0,1,2]", "space.delta=1e-6", "space.lr=1e-7"
+    done = cli("sweep", "my spec.yaml", *(word for one in settings for word in ("--set", one)))
+    lines = (done.out + done.err[done.err.index("Next:") :]).splitlines()
+    assert "majority class" in done.out
+    assert len([line for line in lines if line and line[0] != "|"]) <= 15
+    whole = Path("runs/small/table.md").read_text().splitlines()
+    assert [line for line in lines if "|" in line] == [line for line in whole if "|" in line]
+
+
 def test_one_row_needs_no_more_seeds(steps):
-    assert "seeds=" not in steps("--set", "algorithms=[erm]")
+    assert "seeds.within" not in steps("--set", "algorithms=[erm]")
 
 
 @pytest.mark.parametrize(("delta", "said"), [(1e-6, True), (1e3, False)])
@@ -63,7 +74,7 @@ def test_it_says_if_the_shift_did_nothing(steps, cli, delta, said):
     settings = "algorithms=[casn-base]", f"space.delta={delta}", "space.lr=1e-2", "train.steps=61"
     done = cli("sweep", "my spec.yaml", *(word for one in settings for word in ("--set", one)))
     assert done.status == 0
-    assert ("δ" in done.err) == said
+    assert ("δ" in done.out) == said
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,8 @@ def test_after_each_signal_no_process_is_left_and_the_same_command_goes_on(
     assert f"{100 * casn.best_config(sweep.folder).val_accuracy:.1f}" in last_frame
 
     run_here(sweep.spec, tmp_path / "calm")
-    assert out == (tmp_path / "calm" / "table.md").read_text()
+    calm = (tmp_path / "calm" / "table.md").read_text()
+    assert re.findall(r"\|.*", out) == re.findall(r"\|.*", calm)
     assert outcomes(sweep.folder) == outcomes(tmp_path / "calm")
     assert finished.items() < recorded(sweep.folder).items()  # A second run would have a new time.
     client, runs = mlflow_runs(sweep.folder)
