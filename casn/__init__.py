@@ -21,9 +21,11 @@ if TYPE_CHECKING:
     from casn.algorithms.hyperparameters import Hyperparameter as Hyperparameter
     from casn.algorithms.hyperparameters import Range as Range
     from casn.errors import InputError as InputError
+    from casn.estimator import CaSNClassifier as CaSNClassifier
     from casn.inference.evaluation import EvaluationResult as EvaluationResult
     from casn.inference.loading import load_model as load_model
     from casn.inference.model import Model as Model
+    from tune.estimator import DomainSearchCV as DomainSearchCV
     from tune.refit import FinalModel as FinalModel
     from tune.refit import refit as refit
     from tune.spec.loader import load_spec as load_spec
@@ -33,7 +35,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "Algorithm": "casn.algorithms.base",
     "BestConfig": "analysis.best",
+    "CaSNClassifier": "casn.estimator",
     "Choice": "casn.algorithms.hyperparameters",
+    "DomainSearchCV": "tune.estimator",
     "EvaluationResult": "casn.inference.evaluation",
     "FinalModel": "tune.refit",
     "Hyperparameter": "casn.algorithms.hyperparameters",

@@ -41,13 +41,13 @@ REGIMES = {
 }
 FIRST = (
     "run_sweep", "load_spec", "Spec", "load_results", "Results", "best_config", "BestConfig",
-    "refit", "FinalModel", "load_model", "Model", "EvaluationResult", "Algorithm",
-    "Hyperparameter", "Range", "Choice",
+    "refit", "FinalModel", "load_model", "Model", "EvaluationResult", "CaSNClassifier",
+    "DomainSearchCV", "Algorithm", "Hyperparameter", "Range", "Choice",
 )  # fmt: skip
 """In the order of use. The other public names follow."""
-MADE_BY_USERS = ("Hyperparameter", "Range", "Choice")
+MADE_BY_USERS = ("Hyperparameter", "Range", "Choice", "CaSNClassifier", "DomainSearchCV")
 INTERNAL = {
-    "Algorithm": {"version", "standardise", "backbone", "encoder", "to"},
+    "Algorithm": {"version", "takes_terms", "standardise", "backbone", "encoder", "to"},
     "Choice": {"draw", "nearest"},
     "Hyperparameter": {"parse", "typed", "applies", "for_steps"},
     "Model": {"header", "preprocessor", "members", "calibrator", "checkpoint", "extra_repr"},
@@ -293,7 +293,8 @@ def members(name: str, cls: type, level: str) -> Iterator[str]:
             brief[key] = member.__doc__ or ""
             if len(sections(member.__doc__)) > 1:
                 long[key] = member
-    shown = [key for key in brief if key[0] != "_" and key not in INTERNAL.get(name, ())]
+    arguments = entries(sections(cls.__doc__).get("Args", ""))
+    shown = [key for key in brief if key[0] != "_" and key not in INTERNAL.get(name, arguments)]
     lines = []
     for key in (key for key in shown if key not in long):
         call = signature(member) if inspect.isfunction(member := vars(cls).get(key)) else ""

@@ -21,7 +21,17 @@ RUN_BY_CI = ("README", "tutorial")
 """`.ci/run` has the README's `make` commands, and follows the tutorial from a wheel."""
 CHECKED_ONLY = ("ui", "synthetic")
 """One never ends and the other takes minutes. Each has its own tests."""
-RUNNABLE = ("algorithms", "analysis", "data", "method", "mlflow", "models", "sweeps", IMAGES.stem)
+RUNNABLE = (
+    "algorithms",
+    "analysis",
+    "data",
+    "estimators",
+    "method",
+    "mlflow",
+    "models",
+    "sweeps",
+    IMAGES.stem,
+)
 """The pages with examples to run. They are listed so that a page cannot drop out unnoticed."""
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 

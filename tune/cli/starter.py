@@ -23,10 +23,11 @@ from casn.data.splits import MIN_DOMAIN_SIZE, TRAIN
 from casn.errors import InputError
 from casn.folds import Earlier, orders_of
 from casn.metrics import METRICS
+from casn.training.defaults import rare_class
 from tune.search.plan import make_plan
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
-from tune.spec.resolve import TEXT_MODEL, default_train_on, given_sides, rare_class, resolve
+from tune.spec.resolve import TEXT_MODEL, default_train_on, given_sides, resolve
 from tune.spec.schema import Spec
 from tune.spec.yaml_file import parse_yaml
 

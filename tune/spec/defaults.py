@@ -3,6 +3,7 @@
 from typing import Any
 
 from casn.algorithms.hyperparameters import Regime
+from casn.training.defaults import EVALUATIONS, PATIENCE, STEPS
 from tune.spec.model import regime_of
 from tune.spec.schema import Spec
 
@@ -10,9 +11,9 @@ ON_FEATURES: dict[str, Any] = {
     "algorithms": ["erm", "casn", "majority", "logistic", "boosting"],
     "seeds": [0, 1, 2, 3, 4],
     "search.trials": 3,
-    "train.steps": 1001,
-    "train.eval_every": 50,
-    "train.patience": 3,
+    "train.steps": STEPS,
+    "train.eval_every": (STEPS - 1) // EVALUATIONS,
+    "train.patience": PATIENCE,
 }
 """Where a backbone trains, DomainBed's protocol stands."""
 

@@ -1,6 +1,5 @@
 """The defaults that depend on the data, written into the spec, so that a sweep stores them."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,22 +8,23 @@ import numpy as np
 from analysis.record.rules import RULES
 from casn.algorithms.casn import CaSNWithIRM
 from casn.data.dataset import Dataset, TextTable
-from casn.data.problems import counted, listed
+from casn.data.problems import listed
 from casn.data.splits import TEST, TRAIN
 from casn.folds import Earlier, Others, are_times, orders_of
-from casn.metrics import METRICS
 from casn.models.text import EXAMPLE
+from casn.training.defaults import (
+    EVALUATIONS,
+    STEPS,
+    default_balance,
+    default_domains_per_step,
+    default_steps,
+)
 from tune.spec.backbones import check_backbones
 from tune.spec.defaults import spec_defaults
 from tune.spec.loader import is_set, load_spec
 from tune.spec.schema import Spec, spec_error
 
 TEXT_MODEL = {"backbone": EXAMPLE, "frozen": True}
-USUAL_EXAMPLES = 20_000
-"""On features, the steps grow with the square root of the examples beyond these."""
-DOMAINS_PER_STEP = 8
-UNEVEN = 4
-"""Accuracy hides a class if another is this many times its size: with two, at a fifth or less."""
 
 
 def resolve(spec: Spec, data: Dataset) -> Spec:
@@ -47,7 +47,7 @@ def resolve(spec: Spec, data: Dataset) -> Spec:
     spec = load_spec(
         spec, {key: one for key, one in _training(spec, data) if not is_set(spec, key)}
     )
-    if "balance" not in spec.space and (balance := _balance(spec.metric, data)):
+    if "balance" not in spec.space and (balance := default_balance(spec.metric, data)):
         spec = load_spec(spec, {"space.balance": balance})
     if spec.train_on == Earlier.name and len(orders_of(data.domains)) > 1:
         raise spec_error(
@@ -60,35 +60,17 @@ def resolve(spec: Spec, data: Dataset) -> Spec:
 
 
 def _training(spec: Spec, data: Dataset) -> Iterator[tuple[str, Any]]:
-    usual, stretch = spec_defaults(spec), round(math.sqrt(len(data.y) / USUAL_EXAMPLES))
-    if usual and stretch > 1:
-        yield "train.steps", stretch * (usual["train.steps"] - 1) + 1
-        yield "train.eval_every", stretch * usual["train.eval_every"]
-    if len(data.domains) > 2 * DOMAINS_PER_STEP:
-        yield "train.domains_per_step", DOMAINS_PER_STEP
+    if spec_defaults(spec) and (steps := default_steps(data)) > STEPS:
+        yield "train.steps", steps
+        yield "train.eval_every", (steps - 1) // EVALUATIONS
+    if per_step := default_domains_per_step(data):
+        yield "train.domains_per_step", per_step
     pool = set(spec.train_domains or data.domains).difference(spec.val_domains or ())
     left = len(pool) - max(
         len(pool.intersection(one)) for one in spec.test_domains or [[*pool][:1]]
     )
     if left - RULES[spec.selection].needs_other_runs < CaSNWithIRM.min_domains:
         yield "exogeneity", ["base"]
-
-
-def _balance(metric: str, data: Dataset) -> str | None:
-    """The sampling that serves the metric."""
-    if metric == "worst_group" and data.subgroup is not None:
-        return "subgroups"
-    return "classes" if METRICS[metric].gains_from_balance and rare_class(data) else None
-
-
-def rare_class(data: Dataset) -> str | None:
-    """A phrase on the rarest, if accuracy hides it. Of given splits, only train rows count."""
-    labels = data.y if data.split is None else data.y[data.split == TRAIN]
-    present, sizes = np.unique(labels, return_counts=True)
-    if not len(sizes) or sizes.max() < UNEVEN * sizes.min():
-        return None
-    name = data.classes[present[sizes.argmin()]]
-    return f"the class {name} is rare, with {sizes.min():,} of {counted(len(labels), 'example')}"
 
 
 def default_train_on(data: Dataset) -> str:

@@ -18,12 +18,18 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
 
 def with_answers(x: Any, y: Any, groups: Any, options: DataOptions) -> tuple[Any, DataOptions]:
-    """A DataFrame with `y` and `groups` as further columns, and the options that name them."""
+    """A DataFrame with `y` and `groups` as further columns, and the options that name them.
+
+    A Series keeps its name. If `x` has that very column, it is no feature any more.
+    """
     frame, groups = pd.DataFrame(x), np.full(len(x), "all") if groups is None else groups
     for key, name, values in (("label_column", "label", y), ("domain_column", "domain", groups)):
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
             raise InputError(f"Give one {name} for each of the {len(frame):,} rows.")
-        while name in (str(column).strip().lower() for column in frame):
+        name = values.name if isinstance(getattr(values, "name", None), str) else name
+        if name in frame and pd.Index(np.ravel(frame[name])).equals(pd.Index(np.ravel(values))):
+            frame = frame.drop(columns=name)
+        while name.strip().lower() in (str(column).strip().lower() for column in frame):
             name += "_"
         frame = frame.assign(**{name: np.ravel(values)})
         options = DataOptions.of(vars(options) | {key: name})

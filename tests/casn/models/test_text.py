@@ -190,3 +190,20 @@ def test_cut_texts_are_counted_in_a_warning_and_a_note(swept, caplog):
 def test_a_model_that_does_not_suit_text_is_refused(swept, change, message):
     with pytest.raises(InputError, match=message):
         open_data(casn.load_spec(swept[0], change))
+
+
+def test_tfidf_is_judged_against_the_first_backbone(swept, run_here, tmp_path):
+    changes = {"algorithms": ["erm", "tfidf"], "model.backbone": [swept[0].model.backbone]}
+    run_here(casn.load_spec(swept[0], changes), tmp_path)
+    verdicts = casn.load_results(tmp_path).verdicts()
+    assert {*zip(verdicts["algorithm"], verdicts["baseline"], strict=True)} == {
+        ("tfidf", "erm@net")
+    }
+
+
+def test_the_classifier_embeds_texts(swept):
+    spec, frame, _ = swept
+    model = casn.CaSNClassifier(
+        algorithm="logistic", backbone=spec.model.backbone, data={"text_column": "review"}
+    ).fit(frame, frame["label"], frame["domain"])
+    assert pickle.loads(pickle.dumps(model)).score(frame[["review"]], frame["label"]) > 0.9
