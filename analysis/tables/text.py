@@ -45,8 +45,9 @@ def to_summary(table: Table, warnings: Sequence[str]) -> str:
     (panel,), (comparison,) = layout.panels, layout.comparisons
     doubts = markdown_text(" ".join([*table.warnings, *warnings, *table.caveats]))
     if any(line.average.provisional for line in table.lines):
-        doubts = f"† Provisional. {doubts}"
-    notes = textwrap.fill(doubts, WIDTH, max_lines=3, placeholder=" … The report has the rest.")
+        doubts = f"† marks a figure that may change. {doubts}"
+    rest = " … The report has the rest."
+    notes = textwrap.fill(doubts, WIDTH, max_lines=3, placeholder=rest, break_on_hyphens=False)
     blocks = _panel(panel, notes or _legend(panel)[0])
     blocks += _comparison(comparison) if table.lines[1:] else []
     return "\n\n".join(blocks) + "\n"
