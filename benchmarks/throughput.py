@@ -37,7 +37,7 @@ def main() -> None:
             seeds=[0],
             search={"trials": options.trials},
             space={"batch_size": 32},  # So that the trials are of one length.
-            train={"steps": options.steps, "eval_every": 100},
+            train={"steps": options.steps, "eval_every": 100, "patience": "none"},
         )
         sides = {"casn sweep": lambda: swept(spec), "plain loops": lambda: looped(spec)}
         results = take_turns(sides, options.repeats)

@@ -44,6 +44,8 @@ class NodePool:
         """How much work to have out for each slot. An autoscaler grows for what waits."""
         self.patience = GROWTH_SECONDS * self.grows if patience is None else patience * joined
         self.spec = spec
+        self.memory = 0
+        """The bytes that each trial reserves, where memory is scarcer than CPUs and GPUs."""
         self.nodes: dict[str, dict[str, Any]] = {}
         self.left_out: set[str] = set()
         """Nodes whose GPUs torch cannot use."""
@@ -98,6 +100,22 @@ class NodePool:
             self.allocation = replace(self.allocation, gpus=math.ceil(self.allocation.gpus))
             self.backbone = replace(self.backbone, gpus=1)
         self._await_answers()
+
+    def fit_to_memory(self, need: int) -> None:
+        """Run no more trials than fit, if each needs so many bytes. A node gets at least one."""
+        self.memory = 0
+        self._count()
+        room = {name: self._room(self.allocation, name) for name in self.nodes}
+        have = {name: self._memory(name) for name in room if room[name]}
+        if all(have[name] >= need * room[name] for name in have):
+            return
+        before, self.memory = self.slots, min(need, *have.values())
+        self._count()
+        if self.slots < before:
+            log.info(
+                "A trial may need %.1f GB, so there is memory for %d at a time, and not for %d.",
+                *(need / 1e9, self.slots, before),
+            )
 
     def cannot_open(self, gpu: Gpu, fault: str) -> None:
         """The fault is the whole node's, such as its driver, unless a GPU has worked there."""
@@ -163,7 +181,12 @@ class NodePool:
         return list(map(self._size, self.nodes))
 
     def _room(self, allocation: Allocation, name: str) -> int:
-        return allocation.slots_on(self._size(name))
+        slots = allocation.slots_on(self._size(name))
+        return min(slots, self._memory(name) // self.memory) if self.memory else slots
+
+    def _memory(self, name: str) -> int:
+        """What was free when Ray started there, less its store for the data."""
+        return int(self.nodes[name]["Resources"].get("memory", 0))
 
     def _count(self) -> None:
         self._list()

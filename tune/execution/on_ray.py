@@ -1,9 +1,12 @@
 """Running a sweep's work on Ray, on this machine or on a cluster."""
 
+import importlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from analysis.env import PRIVACY, defaulted
 from analysis.record.sweep import Record
 from casn.data.dataset import Dataset, ImageFolder
 from casn.data.images.feature_cache import FeatureCache
@@ -11,6 +14,7 @@ from casn.models.network import FrozenBackbone
 from tune.events import Listener
 from tune.execution import features
 from tune.execution.connect import connected
+from tune.execution.memory import trial_bytes
 from tune.execution.nodes import NodePool
 from tune.execution.preflight import Preflight
 from tune.execution.ray_compat import workers_released
@@ -19,7 +23,6 @@ from tune.search.queue import TrialQueue
 from tune.spec.backbones import Networks
 from tune.spec.schema import Spec
 from tune.storage.snapshots import SIGNAL, SNAPSHOTS, request_snapshots
-from tune.tracking.callback import warming_up
 from tune.trial import TrialContext
 
 SAVING_SECONDS, SUBMITTED_SAVING_SECONDS = 4, 20
@@ -42,7 +45,7 @@ class RayExecutor:
     @contextmanager
     def started(self) -> Iterator[None]:
         with ExitStack() as connection:
-            with warming_up(self.spec.tracking.uri):
+            with _importing("tune.execution.tuner", "mlflow"):
                 self.joined = connection.enter_context(connected(self.cluster.address))
             self.pool = NodePool(self.spec, self.cluster.wait_for_nodes, self.joined)
             yield
@@ -69,6 +72,7 @@ class RayExecutor:
         # Tune takes seconds to import, which bad input should not wait for.
         from tune.execution.tuner import execute
 
+        self.pool.fit_to_memory(trial_bytes(context))
         dispatcher = Dispatcher(queue, self.spec.recovery, listener)
         with workers_released():
             try:
@@ -95,3 +99,13 @@ class RayExecutor:
         ):
             return paths
         return [*paths, *map(str, data.files[:: max(1, len(data.files) // 100)])]
+
+
+@contextmanager
+def _importing(*modules: str) -> Iterator[None]:
+    """Use a block that only waits, such as Ray's start. Whoever needs one meets its error again."""
+    # The block's end waits, as two threads that import one library can each get half of it.
+    with defaulted(PRIVACY), ThreadPoolExecutor(1) as thread:
+        for module in modules:
+            thread.submit(importlib.import_module, module)
+        yield

@@ -167,7 +167,7 @@ def execute(dispatcher: Dispatcher, context: TrialContext, pool: NodePool) -> No
     results.tell_placement()
     trainable = ray_tune.with_resources(
         ray_tune.with_parameters(TrialWorker, context=context, allocation=allocation),
-        {"cpu": allocation.cpus, "gpu": allocation.gpus},
+        {"cpu": allocation.cpus, "gpu": allocation.gpus, "memory": pool.memory},
     )
     # Among Ray's own files, so that it goes with them after a kill.
     place = tempfile.TemporaryDirectory(

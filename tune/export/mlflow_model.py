@@ -82,8 +82,7 @@ def save_model(
             metadata={key: getattr(header, key) for key in ("row", "classes", "train_domains")}
             | {"casn_version": __version__},
             model_config=config,
-            # PyPI has no local versions, such as +cpu.
-            pip_requirements=[f"{x}=={metadata.version(x).partition('+')[0]}" for x in libraries],
+            pip_requirements=list(map(_pinned, libraries)),
             uv_project_path=scratch,  # Else the working folder's uv.lock would replace those.
         )
         if link:
@@ -114,6 +113,12 @@ def _outputs(header: Header) -> Schema:
     numbers = ["probability", *(f"p:{name}" for name in header.classes)]
     kind = {"int": "long", "float": "double", "bool": "boolean", "str": "string"}[header.label_type]
     return Schema([ColSpec(kind, "label"), *(ColSpec("double", name) for name in numbers)])
+
+
+@functools.cache
+def _pinned(library: str) -> str:
+    """PyPI has no local versions, such as +cpu."""
+    return f"{library}=={metadata.version(library).partition('+')[0]}"
 
 
 @functools.cache

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
-from analysis.env import PRIVACY, defaulted
 from analysis.record.mlflow_uris import DATABASE, SQLITE
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
@@ -18,7 +17,6 @@ from analysis.selection.winners import BestTrials
 from tune.events import Listener, TrialResult
 from tune.tracking.client import mlflow_session
 from tune.tracking.runs import run_state, run_states
-from tune.tracking.store import empty_store
 from tune.tracking.sync import MlflowSync
 from tune.tracking.uris import describe_failure
 
@@ -34,22 +32,6 @@ PARTING_SECONDS = 60
 UPLOAD_SECONDS = 600
 """The same for each winner's model."""
 log = logging.getLogger("casn")
-
-
-@contextlib.contextmanager
-def warming_up(uri: str | None) -> Iterator[None]:
-    """Use a block that only waits, such as Ray's start, to import MLflow and make its tables."""
-
-    def prepare() -> None:
-        # The callback meets any error again, and reports it.
-        with contextlib.suppress(Exception), mlflow_session(settings={}):
-            if uri is None:
-                empty_store()
-
-    with defaulted(PRIVACY):  # Ray's workers would inherit the other settings.
-        thread = _start(prepare)
-        yield
-        thread.join()  # Two threads that import one library can each get half of it.
 
 
 class MlflowCallback(Listener):

@@ -25,9 +25,9 @@ NO_POOL = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 
 
 @contextmanager
-def mlflow_session(settings: dict[str, str] = CLIENT_SETTINGS) -> Iterator[None]:
+def mlflow_session() -> Iterator[None]:
     """MLflow is used within this block. It logs nothing from this thread: we report its errors."""
-    with defaulted(settings):
+    with defaulted(CLIENT_SETTINGS):
         import mlflow
 
         handlers, thread = logging.getLogger(mlflow.__name__).handlers, threading.get_ident()
@@ -51,9 +51,11 @@ def open_client(folder: Path, uri: str | None) -> "MlflowClient":
 
     if uri is None:
         prepare_store(folder / DATABASE)
-        # The option also keeps us off the pool of a client that the user has for this file.
-        uri = f"{sqlite_uri(folder / DATABASE)}?timeout=30"
-    elif is_database(uri) and not uri.startswith(SQLITE):
+        # Connecting anew for each call would add a fifth to a run's cost. With its inode in the
+        # URI, a file that is replaced gets a new pool.
+        inode = (folder / DATABASE).stat().st_ino
+        return MlflowClient(f"{sqlite_uri(folder / DATABASE)}?timeout=30.{inode}")
+    if is_database(uri) and not uri.startswith(SQLITE):
         check_database(uri)
     with unpooled(uri):
         return MlflowClient(uri)

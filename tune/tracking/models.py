@@ -86,8 +86,8 @@ def log_winners(
         source = client.get_run(run)
         upload = partial(client.log_artifacts, run, artifact_path=MODEL)
         try:
-            _save(model, f"{source.info.artifact_uri}/{MODEL}", upload)
-            _log_model(client, source, model, logged.get(run))
+            saved = _save(model, f"{source.info.artifact_uri}/{MODEL}", upload)
+            _log_model(client, source, model, logged.get(run), saved)
         except InputError as error:  # It is about this checkpoint, and not about MLflow.
             unfit[trial.name] = first_line(error)
         yield
@@ -176,7 +176,11 @@ def _final_run(
 
 
 def _log_model(
-    client: "MlflowClient", source: "Run", model: _Model, begun: "LoggedModel | None"
+    client: "MlflowClient",
+    source: "Run",
+    model: _Model,
+    begun: "LoggedModel | None",
+    saved: Path | None = None,
 ) -> "LoggedModel":
     """Each step can be repeated, so this also completes a model that was begun or lost files."""
     from mlflow.entities import LoggedModelOutput, Metric
@@ -185,7 +189,8 @@ def _log_model(
     logged = begun or client.create_logged_model(
         source.info.experiment_id, name, run, model.tags, model.parameters
     )
-    _save(model, logged.artifact_location, partial(client.log_model_artifacts, logged.model_id))
+    upload = partial(client.log_model_artifacts, logged.model_id)
+    _save(model, logged.artifact_location, upload, saved)
     scores = [Metric(*one, model_id=logged.model_id) for one in model.scores]
     client.log_batch(run, scores, synchronous=True)
     outputs = source.outputs.model_outputs if source.outputs else []
@@ -194,16 +199,30 @@ def _log_model(
     return client.finalize_logged_model(logged.model_id, "READY")
 
 
-def _save(model: _Model, location: str, upload: Callable[[str], None]) -> None:
+def _save(
+    model: _Model, location: str, upload: Callable[[str], None], saved: Path | None = None
+) -> Path | None:
+    """Gives its folder, if that is on this machine. Linking one that is `saved` is quicker."""
     from tune.export.mlflow_model import save_model
 
     if place := local_path(location):  # An upload would copy the checkpoint.
         shutil.rmtree(place, ignore_errors=True)
-        save_model(model.checkpoint, place, link=model.link)
+        if saved:
+            shutil.copytree(saved, place, copy_function=_link_or_copy)
+        else:
+            save_model(model.checkpoint, place, link=model.link)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             save_model(model.checkpoint, Path(scratch, MODEL), link=True)
             upload(str(Path(scratch, MODEL)))
+    return place
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:  # Another disk, or one without links.
+        shutil.copy(source, target)
 
 
 def _logged(

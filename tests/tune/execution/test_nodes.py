@@ -295,3 +295,11 @@ def test_a_node_without_our_version_the_data_or_the_folder_is_named(
     for named in ("version", data, f"{disk}/out"):
         assert re.search(f"{name[:8]}.*{re.escape(named)}", result.err)
     assert not trials(disk / "out")
+
+
+def test_no_more_trials_run_at_once_than_memory_allows(cluster, moody, tmp_path, caplog):
+    caplog.set_level("INFO")
+    cluster.add_node(num_cpus=3, memory=800 * 10**6)
+    assert casn.run_sweep(moody(["calm", "rests", "dawdles"]), tmp_path / "out").complete
+    assert len({trial["worker"]["pid"] for trial in trials(tmp_path / "out")}) == 1
+    assert re.search(r"memory for 1 .* 3\b", caplog.text)

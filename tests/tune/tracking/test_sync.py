@@ -25,7 +25,7 @@ from casn.algorithms.erm import ERM
 from casn.metrics import METRICS
 from tune.events import TrialResult
 from tune.tracking import callback
-from tune.tracking.callback import MlflowCallback, warming_up
+from tune.tracking.callback import MlflowCallback
 from tune.tracking.runs import SELECTED, as_parameters, curves, key_name
 from tune.tracking.store import prepare_store
 from tune.tracking.sync import sync
@@ -344,8 +344,7 @@ def test_tracking_leaves_the_process_as_it_was(small, run_here, tmp_path, monkey
         return dict(os.environ), logger.level, [list(one.filters) for one in logger.handlers]
 
     before = settings()
-    with warming_up(None):
-        record = read_record(tmp_path / "sweep")
+    record = read_record(tmp_path / "sweep")
     with MlflowCallback(record, None) as live:
         live.on_sweep_end()
     assert len(read_links(tmp_path / "sweep").runs) == 3
