@@ -66,7 +66,8 @@ def test_balance_leaves_the_probabilities_true_and_the_rare_class_found(small, r
     y = (rng.random(3000) < 0.08).astype(int)
     x = (rng.normal(size=(3000, 2)) + y[:, None]).astype(np.float32)
     np.savez(table := tmp_path / "rare.npz", x=x, y=y, domain=np.resize(list("abc"), 3000))
-    spec = small(dataset=table, algorithms=["logistic"], metric="balanced_accuracy", space={})
+    balanced = {"metric": "balanced_accuracy", "space": {"balance": "classes"}}
+    spec = small(dataset=table, algorithms=["logistic"], **balanced)
     run_here(spec, tmp_path / "sweep")
     final = casn.refit(tmp_path / "sweep", tmp_path / "m.st", overrides=NOT_LOGGED)
     assert final.hparams["balance"] == "classes"
