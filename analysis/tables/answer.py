@@ -30,6 +30,7 @@ class Answer:
         self.others = [one for one in contrasts if one not in self.asked]
         erm = all(one.base.of.algorithm == "erm" for one in self.asked) and bool(own)
         self.baseline = "standard training (ERM)" if erm else comparison.baseline
+        self.only_backbones = bool(contrasts) and not own
 
     @property
     def text(self) -> str:
@@ -54,6 +55,8 @@ class Answer:
         if kinds == {WORSE} and not self.casn:
             return " ".join(found)
         who = "CaSN" if self.casn else joined([one.row for one in judged])
+        if self.only_backbones and not self.casn:
+            return "No backbone clearly beat the one that it was compared with."
         if kinds == {WORSE}:
             return f"CaSN did worse than {self.baseline} on your data, {self._by(judged)}."
         if kinds == {SAME}:

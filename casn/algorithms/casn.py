@@ -214,7 +214,8 @@ class CaSNWithIRM(CaSN):
 
     Hyperparameters:
         irm_weight: The weight of the IRM penalty.
-        irm_anneal: The step at which the IRM penalty sets in.
+        irm_anneal: The step at which the IRM penalty sets in. On features, the default and the
+            search are a tenth of these.
     """
 
     exogeneity = "irm"
@@ -231,6 +232,17 @@ class CaSNWithIRM(CaSN):
             marks_onset=True,
         ),
     )
+
+    @classmethod
+    def _all_hyperparameters(cls, regime: Regime) -> tuple[Hyperparameter, ...]:
+        """On features, most winners would else come from before the penalty."""
+        early = regime is Regime.FEATURES
+        return tuple(
+            replace(h, default=100, search=Choice((50, 100)))
+            if early and h in CaSNWithIRM.hyperparameters and h.name == "irm_anneal"
+            else h
+            for h in super()._all_hyperparameters(regime)
+        )
 
     def exogeneity_terms(
         self, c: Tensor, logits: Tensor, y: Tensor, step: int

@@ -9,7 +9,7 @@ Hyperparameters:
     weight_decay: Adam's weight decay.
     dropout: The dropout rate in the head.
     balance: What training draws equally often: the domains, the examples, or within each domain the
-        classes or their subgroups.
+        classes or their subgroups. `auto` is `classes` if one is rare in the training rows.
     averaging: Evaluate and save a mean of the weights along the run. `ema` favours the latest
         steps, `sma` counts all alike from early on, and `swad` averages where the validation loss
         is low.
@@ -199,7 +199,9 @@ _BATCH_SIZE = Hyperparameter(
 _WEIGHT_DECAY = Hyperparameter(name="weight_decay", default=0.0, search=Range(1e-6, 1e-2, log=True))
 _DROPOUT = Hyperparameter(name="dropout", default=0.0, search=Choice((0.0, 0.1, 0.5)), below=1)
 BALANCE = Hyperparameter(
-    name="balance", default="domains", options=("domains", "examples", "classes", "subgroups")
+    name="balance",
+    default="domains",
+    options=("domains", "examples", "classes", "subgroups", "auto"),
 )
 _AVERAGING = Hyperparameter(
     name="averaging", default="none", options=("none", "ema", "sma", "swad")

@@ -6,9 +6,25 @@ from casn.data.dataset import Examples
 from casn.data.splits import RowsByDomain
 from casn.errors import InputError
 
+UNEVEN = 4
+"""Accuracy hides a class if another is this many times its size: with two, at a fifth or less."""
+
+
+def has_rare_class(labels: np.ndarray) -> bool:
+    sizes = np.unique(labels, return_counts=True)[1]
+    return bool(len(sizes) and sizes.max() >= UNEVEN * sizes.min())
+
+
+def _decided(data: Examples, train: RowsByDomain, balance: str) -> str:
+    """By the training rows alone, as the held-out labels must not steer."""
+    if balance != "auto":
+        return balance
+    return "classes" if has_rare_class(data.y[np.concatenate([*train.values()])]) else "domains"
+
 
 def example_weights(data: Examples, train: RowsByDomain, balance: str) -> np.ndarray:
     """For the domains' rows, one after another. Except under `examples`, each domain has 1."""
+    balance = _decided(data, train, balance)
     if balance == "examples":
         return np.ones(sum(map(len, train.values())))
     strata = np.zeros_like(data.y) if balance == "domains" else data.y
@@ -36,7 +52,7 @@ class BatchSampler:
         self.draws_domains = self.by_size or self.per_step < len(train)
         self.cumulative = None
         """Of the examples' weights, unless those are equal within each domain."""
-        if balance in ("classes", "subgroups"):
+        if _decided(data, train, balance) in ("classes", "subgroups"):
             self.cumulative = example_weights(data, train, balance).cumsum()
         self.rng = np.random.default_rng(seed)
 

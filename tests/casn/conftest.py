@@ -16,14 +16,15 @@ from casn.training.trainer import Trainer
 
 @pytest.fixture(scope="session")
 def hparams():
-    """Gives a row's defaults, with changes to hyperparameters that the row really has."""
+    """Gives a row's defaults without regularisation, with changes to what the row really has."""
+    plain = {"lr": 1e-4, "weight_decay": 0.0, "dropout": 0.0, "averaging": "none", "delta": 0.7}
 
     def make(row, **changes):
         defaults = {
             h.name: h.default for h in ALGORITHMS[row]._all_hyperparameters(Regime.FEATURES)
         }
         assert changes.keys() <= defaults.keys()
-        return defaults | changes
+        return {name: plain.get(name, value) for name, value in defaults.items()} | changes
 
     return make
 

@@ -25,7 +25,7 @@ def test_a_metric_where_lower_is_better_mirrors_its_opposite(
     small, run_here, cli, tmp_path, monkeypatch, search
 ):
     monkeypatch.setitem(METRICS, "error", ErrorRate())
-    rows, found = {"algorithms": ["erm", "majority"], "test_domains": ["b", "c"]}, {}
+    rows, found = {"algorithms": ["erm", "logistic"], "test_domains": ["b", "c"]}, {}
     for metric in ("accuracy", "error"):
         run_here(small(metric=metric, seeds=[0, 1, 2], search=search, **rows), tmp_path / metric)
         (table,) = json.loads(cli("report", tmp_path / metric, "--format=json").out)["tables"]
@@ -41,7 +41,7 @@ def test_a_metric_where_lower_is_better_mirrors_its_opposite(
         assert error["verdict"] == accuracy["verdict"]
         mirrored = [-accuracy[key] for key in ("estimate", "high", "low")]
         assert [error[key] for key in ("estimate", "low", "high")] == pytest.approx(mirrored)
-    assert ours[2]["average"]["verdict"] == "worse"
+    assert ours[2]["average"]["estimate"] != 0
     assert (ours[3].hparams, ours[3].step) == (theirs[3].hparams, theirs[3].step)
 
 

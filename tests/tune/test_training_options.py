@@ -23,11 +23,11 @@ FINE_TUNING = {"backbone": "timm:absent", "frozen": False}
 
 def test_their_defaults_change_no_result(small, run_here, outcomes, tmp_path):
     run_here(small(), tmp_path / "absent")
-    written = {"space__balance": "domains", "space__averaging": "none", "space__probe_steps": 0}
+    written = {"space__balance": "domains", "space__averaging": "ema", "space__probe_steps": 0}
     assert not run_here(small(**written), tmp_path / "absent")
     grid = {"algorithms": "erm", "search": {"method": "grid"}}
     (plain,) = run_here(small(**grid, space={}), tmp_path / "plain")
-    space = {"balance": ["domains", "classes"], "averaging": ["none", "sma"]}
+    space = {"balance": ["domains", "classes"], "averaging": ["ema", "sma"]}
     ran = run_here(small(**grid, space=space), tmp_path / "grid")
     assert len({trial.key for trial in ran}) == 4
     (same,) = (trial for trial in ran if trial.hparams == plain.hparams)

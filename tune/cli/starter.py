@@ -23,7 +23,7 @@ from casn.data.splits import MIN_DOMAIN_SIZE, TRAIN
 from casn.errors import InputError
 from casn.folds import Earlier, orders_of
 from casn.metrics import METRICS
-from casn.training.defaults import rare_class
+from casn.training.balance import has_rare_class
 from tune.search.plan import make_plan
 from tune.search.space import resolve_rows
 from tune.spec.loader import load_spec
@@ -129,8 +129,13 @@ def _metric(data: Dataset) -> tuple[str, str]:
     """With its reason, unless it is accuracy."""
     if data.subgroup is not None:
         return "worst_group", "the data has subgroups"
+    labels = data.y if data.split is None else data.y[data.split == TRAIN]
+    if not has_rare_class(labels):
+        return "accuracy", ""
+    present, sizes = np.unique(labels, return_counts=True)
+    name = data.classes[present[sizes.argmin()]]
     # Unlike AUROC, balanced accuracy is defined even where a split has no example of that class.
-    return ("balanced_accuracy", rare) if (rare := rare_class(data)) else ("accuracy", "")
+    return "balanced_accuracy", f"the class {name} is rare, with {sizes.min():,} of {len(labels):,}"
 
 
 def _columns(data: Dataset) -> list[str]:
@@ -221,11 +226,12 @@ def _domains(data: Dataset) -> list[str]:
 def _defaults(spec: Spec) -> list[str]:
     """What the spec would get without these lines, written down so that users can change it."""
     others = [name for name in NETWORKS if name != "erm" and not name.startswith("casn-")]
+    several = spec.exogeneity != ["base"]  # Else one domain trains, which few algorithms can use.
     train = spec.train.model_dump(include={"steps", "eval_every", "patience", "domains_per_step"})
     searches = resolve_rows(spec)["casn-base"].row.space
     return [
         comment("What to compare. erm is standard training, the baseline to beat."),
-        comment(f"You can add: {', '.join(others)}."),
+        *[comment(f"You can add: {', '.join(others)}.")] * several,
         setting("algorithms", spec.algorithms),
         setting("exogeneity", spec.exogeneity, "The variants of CaSN."),
         "",
@@ -238,6 +244,9 @@ def _defaults(spec: Spec) -> list[str]:
         comment(
             "What to search: one value, a list of choices, or a range. Among the defaults are:"
         ),
-        *(comment(setting(f"  {name}", searches[name])) for name in ("lambda", "delta", "lr")),
+        *(
+            comment(setting(f"  {name}", {k: v for k, v in searches[name].items() if v}))
+            for name in ("lambda", "delta", "lr")
+        ),
         setting("space", spec.space),
     ]

@@ -17,11 +17,12 @@ def test_winners_are_those_of_exact_arithmetic(small, run_here, blobs, tmp_path)
         test_domains="d",
         seeds=list(range(12)),
         search__trials=3,
-        train={"steps": 20, "eval_every": 1},
+        train={"steps": 20, "eval_every": 1, "patience": None},
+        space={"lr": {"low": 1e-4, "high": 1e-2, "log": True}, "averaging": "none"},
     )
     exact, rounded = {}, {}
     for trial in run_here(spec, tmp_path / "sweep"):
-        for step in trial.steps:
+        for step in trial.steps[1:]:
             scores = [trial.scores["accuracy"]["out"][domain][step] for domain in "abc"]
             place = trial.index, -step  # The latest trial, at its earliest step.
             tenths = sum(Fraction(round(10 * score), 10) for score in scores)

@@ -45,10 +45,8 @@ def test_a_better_backbone_is_no_credit_to_the_algorithm_on_it(report, cli):
     comparison = table["comparison"]
     assert pairs(table) == [("irm@x", "erm@x"), ("irm@y", "erm@y"), ("erm@y", "erm@x")]
     assert [one["average"]["verdict"] == "better" for one in comparison["rows"]] == [0, 0, 1]
-    assert re.findall(r"\w+@\w", comparison["answer"]) == ["erm@y", "erm@x"]
-    # All three pairs share the error rate, each with its average and its worst domain.
-    assert comparison["intervals"] == 6
-    margin = stats.t.ppf(1 - 0.05 / 6 / 2, 2) * 0.1 / np.sqrt(3)
+    assert re.findall(r"\w+@\w", comparison["answer"])[-2:] == ["erm@y", "erm@x"]
+    margin = stats.t.ppf(1 - 0.05 / 2, 2) * 0.1 / np.sqrt(3)
     across = comparison["rows"][2]["average"]
     assert (across["low"], across["high"]) == pytest.approx((10 - margin, 10 + margin))
     assert "| erm@y vs erm@x " in cli("report", report.folder).out

@@ -142,11 +142,11 @@ def test_without_a_held_out_domain_each_domain_is_a_column(cli, subpopulations):
     )
     report = json.loads(cli("report", subpopulations, "--format", "json").out)
     (irm,) = report["tables"][0]["comparison"]["rows"]
-    # The seeds' averages gain 10, 11 and 12, and t at 2 degrees of freedom and 1.25% is 6.2053.
-    assert irm["average"]["low"] == pytest.approx(11 - 6.2053 / 3**0.5, abs=1e-3)
+    # The seeds' averages gain 10, 11 and 12, and t at 2 degrees of freedom and 2.5% is 4.3027.
+    assert irm["average"]["low"] == pytest.approx(11 - 4.3027 / 3**0.5, abs=1e-3)
     # The domain b is clearly the worst of both rows, so its own paired interval applies.
-    assert irm["worst"]["low"] == pytest.approx(20 - 6.2053 / 3**0.5, abs=1e-3)
-    assert "sampling error" in cli("report", subpopulations).out
+    assert irm["worst"]["low"] == pytest.approx(20 - 4.3027 / 3**0.5, abs=1e-3)
+    assert "one test set" in cli("report", subpopulations).out
 
 
 @pytest.mark.parametrize("command", ["report", "best"])

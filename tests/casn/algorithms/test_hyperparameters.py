@@ -21,7 +21,7 @@ COMMON = OPTIONS | {
 }
 CASN = COMMON | {
     "lambda": (0.01, Range(1e-3, 1e-1, log=True)),
-    "delta": (0.7, Choice((0.3, 0.7, 1, 1.5, 3))),
+    "delta": (5, Range(3, 30, log=True)),
     "variance": ("fixed", None),
     "constraint": ("exact", None),
     "constraint_weight": (0.1, Choice((0.001, 0.01, 0.1, 0.5, 0.7))),
@@ -69,7 +69,14 @@ def test_defaults_and_searches_are_the_methods(row):
         return {h.name: (h.default, h.search) for h in NETWORKS[row]._all_hyperparameters(regime)}
 
     expected = COMMON | EXPECTED[row]
-    assert declared(Regime.FEATURES) == expected
+    early = {"irm_anneal": (100, Choice((50, 100)))} if row == "casn-irm" else {}
+    assert declared(Regime.FEATURES) == expected | early | {
+        "lr": (3e-3, Range(1e-3, 5e-3, log=True)),
+        "batch_size": (32, Range(16, 65, log=True, integer=True)),
+        "weight_decay": (1e-4, Range(1e-5, 1e-2, log=True)),
+        "dropout": (0.3, Choice((0.1, 0.3, 0.5))),
+        "averaging": ("ema", None),
+    }
     lr = 1e-4 if row.startswith("casn") else 5e-5
     assert declared(Regime.FINE_TUNING) == expected | {"lr": (lr, COMMON["lr"][1])}
     assert declared(Regime.SMALL_IMAGES) == expected | {
@@ -144,7 +151,7 @@ def test_a_range_is_uniform_on_its_scale(log, middle):
 
 @pytest.mark.parametrize(
     ("search", "expected"),
-    [(Range(1, 4, integer=True), range(1, 4)), (DECLARED["batch_size"].search, range(8, 46))],
+    [(Range(1, 4, integer=True), range(1, 4)), (DECLARED["batch_size"].search, range(16, 65))],
 )
 def test_an_integer_range_rounds_down(search, expected):
     values = draws(search)
@@ -181,9 +188,9 @@ def test_nearest_value_that_a_search_can_give(search, value, expected):
 @pytest.mark.parametrize(
     ("name", "steps", "default", "choices"),
     [
-        ("irm_anneal", 5001, 1000, (500, 1000)),
-        ("irm_anneal", 10002, 2000, (1000, 2000)),
-        ("irm_anneal", 600, 120, (60, 120)),
+        ("irm_anneal", 5001, 100, (50, 100)),
+        ("irm_anneal", 10002, 200, (100, 200)),
+        ("irm_anneal", 600, 12, (6, 12)),
         ("irm_anneal", 1, 1, (1,)),
         ("ascent_every", 5001, 500, (500, 1000)),
         ("ascent_every", 600, 60, (60, 120)),

@@ -130,6 +130,7 @@ def test_an_ambiguous_decimal_mark_is_asked_for(cli, swept, models, tmp_path):
 
 def test_an_overflow_gets_no_label(swept, caplog):
     model = casn.load_model(swept["table"].best.checkpoint, allow_outliers=True)
+    model.preprocessor.scaler.softness.zero_()  # As for an embedding, which is not clipped.
     answer = model.predict(np.array([[0] * 6, [3.4e38, -3.4e38] * 3]))
     assert answer.isna().to_numpy().tolist() == [[False, False], [True, True]]
     assert "not finite for 1 example" in caplog.text

@@ -73,3 +73,12 @@ def test_groupdro_favours_the_worst_domain_and_not_the_largest(make_trainer, tab
 def test_balanced_batches_resume_exactly(make_trainer, check_resumes, table, balance):
     data = table().take(np.arange(75, 300))
     check_resumes(lambda: make_trainer("groupdro", data, steps=4, balance=balance))
+
+
+@pytest.mark.parametrize(("one_in", "meant"), [(4, "domains"), (5, "classes")])
+@pytest.mark.parametrize("held_out", [0, 1])
+def test_auto_goes_by_the_training_rows_alone(table, one_in, meant, held_out):
+    data, train = table(classes=2), {"a": np.arange(100), "b": np.arange(100, 200)}
+    data.y[:200], data.y[200:] = np.arange(200) % one_in == 0, held_out
+    for made in example_weights, lambda *given: BatchSampler(*given, None, 0).draw(8)[1]:
+        np.testing.assert_array_equal(made(data, train, "auto"), made(data, train, meant))

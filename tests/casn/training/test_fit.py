@@ -1,6 +1,8 @@
 import pickle
 import random
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -51,7 +53,7 @@ def test_it_is_the_model_that_a_sweep_trains(small, run_here, table_file, tmp_pa
     config = TrainerConfig(
         algorithm=ALGORITHMS[trial.row], hparams=trial.hparams, seed=0, steps=11, eval_every=5
     )
-    model = fit(open_dataset(str(table_file)), FOLD, config, metric=METRICS["log_loss"])
+    model = fit(open_dataset(str(table_file)), FOLD, replace(config, metric=METRICS["log_loss"]))
     swept = casn.load_model(casn.best_config(tmp_path).checkpoint)
     assert model.header.members == swept.header.members
     torch.testing.assert_close(model.state_dict(), swept.state_dict(), rtol=0, atol=0)
@@ -67,9 +69,10 @@ def test_validation_alone_chooses_the_step(table, config, validate):
         for one in new_trainer(data, fold, settings).train()
     }
     data.y[200:300] = 0
-    (member,) = fit(data, fold, settings, metric=METRICS["log_loss"]).header.members
+    (member,) = fit(data, fold, replace(settings, metric=METRICS["log_loss"])).header.members
+    del losses[0]  # An untrained model cannot win.
     assert member["step"] == min(losses, key=losses.get)
-    assert (member["step"] == 0) == bool(validate)
+    assert (member["step"] == min(losses)) == bool(validate)
 
 
 def test_a_frozen_backbone_embeds_the_images(write_images, config, tmp_path):

@@ -80,12 +80,14 @@ def test_any_name_survives_as_text(name):
 
 def test_the_trials_are_counted_and_the_commented_search_is_the_default(cli, blobs):
     np.savez("t.npz", **blobs())
-    # 3 domains and 3 seeds, each with 3 trials for six rows and 1 for majority.
-    assert "171 trials" in cli("init", "t.npz").err
+    # 3 domains and 5 seeds, each with 3 trials for six rows and 1 for majority.
+    assert "285 trials" in cli("init", "t.npz").err
     text = Path("t.yaml").read_text()
-    Path("u.yaml").write_text(text.replace("# lambda:", "lambda:"))
+    Path("u.yaml").write_text(
+        text.replace("space: {}", "space:\n" + "\n".join(re.findall("#(   \\w+: {low.*)", text)))
+    )
     before, after = casn.load_spec("t.yaml"), casn.load_spec("u.yaml")
-    assert after.space.keys() - before.space.keys() == {"lambda"}
+    assert after.space.keys() - before.space.keys() == {"lambda", "delta", "lr"}
     assert resolve_rows(after)["casn-irm"].space == resolve_rows(before)["casn-irm"].space
 
 
@@ -157,7 +159,6 @@ def test_a_real_table_gets_the_settings_of_its_example(cli, shared, example, fla
     assert result.status == 0, result.err
     written = casn.load_spec("mine.yaml")
     assert (written.model, written.algorithms) == (expected.model, expected.algorithms)
-    assert written.space["delta"] == expected.space["delta"]
     for key, value in expected.data:
         found = getattr(written.data, key)
         assert sorted(found) == sorted(value) if isinstance(value, list) else found == value, key
@@ -221,14 +222,14 @@ SUBGROUPS = "--subgroup-column place"
     ("one_in", "flags", "metric", "balance"),
     [
         (4, "", "accuracy", None),
-        (5, "", "balanced_accuracy", "classes"),
-        (5, "--metric AUROC", "auroc", "classes"),
+        (5, "", "balanced_accuracy", "auto"),
+        (5, "--metric AUROC", "auroc", "auto"),
         (5, "--metric accuracy", "accuracy", None),
-        (5, "--metric worst-group", "worst_group", "classes"),
-        (2, "--metric f1", "f1", None),
+        (5, "--metric worst-group", "worst_group", "auto"),
+        (2, "--metric f1", "f1", "auto"),
         (2, SUBGROUPS, "worst_group", "subgroups"),
         (5, SUBGROUPS, "worst_group", "subgroups"),
-        (5, f"{SUBGROUPS} --metric auroc", "auroc", "classes"),
+        (5, f"{SUBGROUPS} --metric auroc", "auroc", "auto"),
     ],
 )
 def test_the_metric_and_the_balance_fit_the_classes(cli, one_in, flags, metric, balance):
@@ -267,7 +268,7 @@ def test_every_row_of_the_spec_trains(cli, run_here, tmp_path, flags):
     assert {trial.row: trial.status for trial in trials} == dict.fromkeys(
         ["erm", "casn-base", "casn-irm", "casn-mmd", *REFERENCE_ROWS], "finished"
     )
-    assert {trial.hparams["balance"] for trial in trials} == {"subgroups" if flags else "classes"}
+    assert {trial.hparams["balance"] for trial in trials} == {"subgroups" if flags else "auto"}
 
 
 def test_each_problem_is_an_error_of_its_own(cli):
@@ -280,6 +281,7 @@ def test_each_problem_is_an_error_of_its_own(cli):
 
 def test_the_fix_for_an_entry_that_no_row_uses_can_be_typed(cli, table_file):
     path, _ = started(cli, table_file)
+    path.write_text(path.read_text().replace("space: {}", "space: {lr: 0.01, delta: 3}"))
     command = ["sweep", path, "--dry-run", "--set", "algorithms=[erm,logistic]"]
     refused = cli(*command)
     assert refused.status == 2

@@ -97,7 +97,8 @@ def test_validation_domains_select_and_never_train(small, run_here, blobs, tmp_p
         (trial,) = run_here(small(dataset=dataset, val_domains="d", **settings), tmp_path / name)
         best, curve = casn.best_config(tmp_path / name), trial.scores["accuracy"]["out"]["d"]
         assert trial.train_domains == ("a", "b")
-        assert (best.val_accuracy, best.step) == (max(curve), trial.steps[np.argmax(curve)])
+        assert best.val_accuracy == max(curve[1:])  # Step 0 cannot win.
+        assert best.step == trial.steps[1 + np.argmax(curve[1:])]
         held_out = casn.load_model(best.checkpoint).predict(arrays["x"][-60:]).label.astype(int)
         assert (held_out == y[-60:]).mean() == best.val_accuracy
         runs.append(trial)

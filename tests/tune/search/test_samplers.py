@@ -26,13 +26,13 @@ def scored(index, hparams, score):
 
 
 def test_the_first_trial_is_the_default_configuration(small):
-    row = resolve_rows(small(space={}, train={}))["casn-irm"]
+    row = resolve_rows(small(space={}, train={"steps": 5001}))["casn-irm"]
     assert random_config(row, 5, 0) == {
-        "exogeneity": "irm", "lr": 1e-4, "batch_size": 32, "weight_decay": 0, "dropout": 0,
-        "lambda": 0.01, "delta": 0.7, "variance": "fixed", "constraint": "exact",
+        "exogeneity": "irm", "lr": 3e-3, "batch_size": 32, "weight_decay": 1e-4, "dropout": 0.3,
+        "lambda": 0.01, "delta": 5, "variance": "fixed", "constraint": "exact",
         "adversary": "periodic", "ascent_every": 500, "ascent_lr": 1e-5,
-        "irm_weight": 0.1, "irm_anneal": 1000,
-        "balance": "domains", "averaging": "none", "probe_steps": 0,
+        "irm_weight": 0.1, "irm_anneal": 100,
+        "balance": "domains", "averaging": "ema", "probe_steps": 0,
     }  # fmt: skip
 
 
@@ -47,7 +47,7 @@ def test_every_trial_stays_in_the_users_space(small):
     configs = [random_config(row, 0, index) for index in range(40)]
     history = [scored(i, config, i / 40) for i, config in enumerate(configs)]
     configs += [tpe_config(row, 0, index, history[:index], RULE) for index in range(5, 15)]
-    assert (configs[0]["delta"], configs[0]["lambda"], configs[0]["batch_size"]) == (2, 0.2, 6)
+    assert (configs[0]["delta"], configs[0]["lambda"], configs[0]["batch_size"]) == (5, 0.2, 6)
     assert {config["delta"] for config in configs} == {2, 5}
     assert {config["batch_size"] for config in configs} == {4, 5, 6}
     assert {config["irm_anneal"] for config in configs} == {4000}

@@ -16,8 +16,9 @@ from tune.spec.model import check_model
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
-def test_the_defaults_are_domainbeds_protocol():
-    spec = casn.load_spec({"dataset": "rotated-digits"})
+def test_the_defaults_of_fine_tuning_are_domainbeds_protocol(tmp_path):
+    model = {"backbone": "torchvision:resnet50", "frozen": False}
+    spec = casn.load_spec({"dataset": tmp_path, "model": model})
     assert (spec.search.method, spec.search.trials, spec.seeds) == ("random", 20, [0, 1, 2])
     assert (spec.train.steps, spec.train.eval_every) == (5001, 300)
     assert (spec.selection, spec.keep) == ("training-domain", "winners")
@@ -77,7 +78,7 @@ def test_the_most_specific_entry_of_space_wins(small):
         ("lambda=3", "space.lambda"),
         ("space.lamda=1", "space.lamda.*lambda"),
         ("space.erm.delta=1", "space.erm.delta"),
-        ("algorithms=erm", "space.lambda.*erm"),
+        ("space.groupdro_eta=1", "space.groupdro_eta"),
         ("algorithms=[emr]", "emr.*erm"),
         ("exogeneity=[coral]", "exogeneity.*base.*irm.*mmd"),
         ("test_domains=[90]", "90.*0, 15, 30, 45, 60, 75"),
@@ -93,7 +94,6 @@ def test_the_most_specific_entry_of_space_wins(small):
         ("space.delta=-1", "space.delta"),
         ("space.delta=0,7", "space.delta.*0,7"),
         ("space.constraint_weight=1", "constraint: penalty"),
-        ("search.method=grid", "space.lambda.*grid"),
         ("search.trials=0", "search.trials"),
         ("search.trials=1e9", "1,000,000"),
         ("search=tpe", "search.*method"),
@@ -163,8 +163,8 @@ def test_a_bad_file_is_named(cli, tmp_path, content, message):
         ("space.irm_anneal=1000", "space.irm_anneal.*1000.*121"),
         ("search={method: tpe, trials: 6}", None),
         ("search={method: tpe, trials: 6, parallel: 2}", "6 .*random"),
-        ("space.erm={batch_size: 8, weight_decay: 0, dropout: 0}", "erm .*1 "),
-        ("space.casn.delta=1", "space.delta"),
+        ("space.erm={lr: 0.1, batch_size: 8, weight_decay: 0, dropout: 0}", "erm .*1 "),
+        ("space={delta: 2, casn: {delta: 1}}", "space.delta"),
     ],
 )
 def test_a_spec_that_would_mislead_gets_a_warning(cli, tmp_path, setting, warning):
@@ -200,6 +200,7 @@ def test_a_dry_run_counts_the_trials_and_starts_nothing(cli, tmp_path, table_fil
     spec = tmp_path / "grid.yaml"
     spec.write_text(
         f"dataset: {table_file}\nsearch: {{method: grid}}\ntest_domains: [a, c]\n"
+        "algorithms: [erm, casn]\nseeds: [0, 1, 2]\n"
         "space: {lambda: [0.1, 0.01], delta: [1, 2, 3], erm: {lr: [1, 2]}}"
     )
     result = cli("sweep", spec, "--dry-run", "--out", tmp_path / "out")
@@ -250,3 +251,8 @@ def test_the_papers_sweep_can_be_counted_on_any_machine(cli, tmp_path, name):
     )
     assert "3,520 trials" in result.out  # 11 rows × 4 domains × 2 seeds × 40
     assert "resources.gpus" in result.err
+
+
+def test_a_grid_refuses_a_range(small):
+    with pytest.raises(casn.InputError, match=r"space\.lr.*grid"):
+        resolve_rows(small(search__method="grid"))

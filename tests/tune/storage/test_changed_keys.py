@@ -106,6 +106,7 @@ CHANGES = {
     "space": {"lr": 0.1},
     "train.steps": 9,
     "train.eval_every": 3,
+    "train.patience": 1,
     "train.precision": (IMAGES, "bf16"),
     "train.augment_validation": (IMAGES, True),
     "train.augmentation": (IMAGES, "per-image"),

@@ -7,7 +7,8 @@ import pytest
 import casn
 from casn.algorithms.casn import CaSN
 from tune.search import pruner
-from tune.spec.schema import SearchSection, Spec, TrainSection
+from tune.spec.defaults import ON_FEATURES
+from tune.spec.schema import Spec
 
 
 @pytest.fixture
@@ -16,10 +17,9 @@ def later_release(monkeypatch):
 
     def change():
         monkeypatch.setattr(Spec.model_fields["metric"], "default", "f1")
-        monkeypatch.setattr(TrainSection.model_fields["eval_every"], "default", 2)
-        monkeypatch.setattr(SearchSection.model_fields["trials"], "default", 2)
-        for model in (TrainSection, SearchSection, Spec):
-            model.model_rebuild(force=True)
+        monkeypatch.setitem(ON_FEATURES, "train.eval_every", 2)
+        monkeypatch.setitem(ON_FEATURES, "search.trials", 2)
+        Spec.model_rebuild(force=True)
         lambda_, delta, *others = CaSN.hyperparameters
         delta = replace(delta, default=10.0, search=casn.Range(5, 30))
         monkeypatch.setattr(CaSN, "hyperparameters", (lambda_, delta, *others))
@@ -27,8 +27,7 @@ def later_release(monkeypatch):
 
     yield change
     monkeypatch.undo()
-    for model in (TrainSection, SearchSection, Spec):
-        model.model_rebuild(force=True)
+    Spec.model_rebuild(force=True)
 
 
 @pytest.fixture
@@ -48,14 +47,14 @@ def test_a_begun_sweep_keeps_its_defaults_and_a_new_one_gets_the_new(
 ):
     more = settings | {"seeds": [0, 1]}
     run_here(more, tmp_path / "whole")
-    run_here(settings, tmp_path / "begun", stop_after=3)
+    run_here(settings, tmp_path / "begun", stop_after=2)
     later_release()
     resumed, new = run_here(more, tmp_path / "begun"), run_here(more, tmp_path / "new")
 
-    assert len(resumed) == 2 * 20 - 3
+    assert len(resumed) == 2 * 3 - 2
     assert outcomes(tmp_path / "begun") == outcomes(tmp_path / "whole")
     assert {(trial.metric, tuple(trial.steps)) for trial in resumed} == {("accuracy", (0, 4))}
-    assert {trial.hparams["delta"] for trial in resumed if trial.index == 0} == {0.7}
+    assert {trial.hparams["delta"] for trial in resumed if trial.index == 0} == {5}
 
     assert [trial.metric for trial in new] == ["f1"] * 4
     assert {tuple(trial.steps) for trial in new if trial.index == 0} == {(0, 2, 4)}
@@ -99,7 +98,7 @@ def test_a_null_stays_when_its_default_becomes_a_value(
     settings |= {"search": {"trials": 1}, "tracking": {"log_models": False}}
     run_here(settings, tmp_path / "sweep")
     before = casn.refit(tmp_path / "sweep", tmp_path / "before.st")
-    monkeypatch.setattr(TrainSection.model_fields["domains_per_step"], "default", 1)
+    monkeypatch.setitem(ON_FEATURES, "train.domains_per_step", 1)
     later_release()
     assert run_here(settings, tmp_path / "sweep") == []
     assert casn.refit(tmp_path / "sweep", tmp_path / "after.st").val_score == before.val_score

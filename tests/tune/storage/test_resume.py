@@ -45,7 +45,7 @@ def test_tpe_starts_as_random_search_and_then_departs(small, run_here, tmp_path)
         ({}, {"test_domains": "all"}, 8),
         ({}, {"exogeneity": ["base", "irm"]}, 2),
         ({"search": {"method": "tpe", "trials": 6}}, {"search__trials": 8}, 4),
-        (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [3, 2, 1], "lr": [1e-4, 1]}}, 4),
+        (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [3, 2, 1], "lr": [3e-3, 1]}}, 4),
     ],
 )
 def test_an_extended_sweep_equals_a_fresh_one(
@@ -79,7 +79,7 @@ def test_a_narrower_spec_loses_nothing(small, run_here, tmp_path):
         ({}, {"search__method": "tpe"}, "search.method.*random.*tpe"),
         ({"search__method": "tpe"}, {"search__parallel": 2}, "search.parallel"),
         ({}, {"train_domains": ["a", "b"]}, "train_domains"),
-        ({}, {"space__delta": [1, 2]}, r"space.delta.*0\.3.*--redo casn-irm"),
+        ({}, {"space__delta": [1, 2]}, r"space.delta.*30.*--redo casn-irm"),
         (GRID | {"space": {"delta": [1, 3]}}, {"space": {"delta": [1, 2]}}, "space.delta"),
     ],
 )
@@ -104,8 +104,8 @@ def test_data_may_move_but_not_change(small, run_here, blobs, table_file, tmp_pa
 
 def test_redo_sets_one_row_aside(small, run_here, tmp_path, monkeypatch):
     old = {trial.key for trial in run_here(small(), tmp_path) if trial.row == "erm"}
-    monkeypatch.setattr(ERM, "version", 2)
-    with pytest.raises(casn.InputError, match=r"version.* 1 .* 2.*--redo erm"):
+    monkeypatch.setattr(ERM, "version", 3)
+    with pytest.raises(casn.InputError, match=r"version.* 2 .* 3.*--redo erm"):
         run_here(small(), tmp_path)
     again = run_here(small(), tmp_path, redo="erm")
     assert [trial.row for trial in again] == ["erm", "erm"]
@@ -180,10 +180,11 @@ def test_a_checkpoint_is_the_model_at_the_selected_step(small, run_here, blobs, 
 
 def test_domains_held_out_together_share_a_column(small, run_here, tmp_path):
     (trial,) = run_here(
-        small(algorithms="erm", test_domains=[["c", "a"]], search__trials=1), tmp_path
+        small(algorithms="erm", test_domains=[["c", "a"]], search__trials=1, space={"lr": 1e-4}),
+        tmp_path,
     )
     assert trial.train_domains == ("b",)
-    step = np.argmax(trial.scores["accuracy"]["out"]["b"])
+    step = 1 + np.argmax(trial.scores["accuracy"]["out"]["b"][1:])
     expected = 50 * (
         trial.scores["accuracy"]["in"]["a"][step] + trial.scores["accuracy"]["in"]["c"][step]
     )
