@@ -90,8 +90,8 @@ class ArrayLoader(Loader):
         )
         x = x if x.is_floating_point() else x / 255
         # Copies, as a kernel's rounding can depend on where in memory its input starts.
-        parts = (torch.split_with_sizes_copy(one, sizes) for one in (x, self.y[index]))
-        return zip(*parts, strict=True)
+        for inputs, labels in zip(x.split(sizes), self.y[index].split(sizes), strict=True):
+            yield inputs.clone(), labels.clone()
 
 
 class TermLoader(Loader):

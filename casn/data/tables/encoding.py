@@ -93,7 +93,8 @@ class EncodedRows:
         categories: Mapping[str, Sequence[str]],
     ) -> None:
         """`raw` has columns of these widths, and in it a category is an index into `categories`."""
-        numbers, flags, coded, fills, inputs, source, target = [], [], [], [], [], 0, 0
+        inputs: list[int] = []
+        numbers, flags, coded, fills, source, target = [], [], [], [], 0, 0
         for width, encoder in zip(widths, encoders, strict=True):
             if encoder.categories is None:
                 numbers += [(source + i, target + i) for i in range(width)]
