@@ -106,6 +106,9 @@ class Examples:
         """To make another form of the same examples."""
         return {one.name: getattr(self, one.name) for one in fields(Examples)}
 
+    def with_features(self, x: np.ndarray) -> "FeatureTable":
+        return FeatureTable(**self.base_fields(), x=x)
+
     def take(self, rows: np.ndarray) -> Self:
         """These examples alone. The classes and domains keep their numbers."""
         kept: dict[str, Any] = {"origin": rows}
@@ -265,9 +268,6 @@ class ImageFolder(Examples):
     def fingerprint(self) -> str:
         return self._fingerprint([*self.digests, *self.pixel_range])
 
-    def with_features(self, x: np.ndarray) -> FeatureTable:
-        return FeatureTable(**self.base_fields(), x=x)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextTable(Examples):
@@ -279,9 +279,6 @@ class TextTable(Examples):
 
     def fingerprint(self) -> str:
         return self._fingerprint(["texts", *self.texts])
-
-    def with_features(self, x: np.ndarray) -> FeatureTable:
-        return FeatureTable(**self.base_fields(), x=x)
 
 
 Dataset = FeatureTable | ImageArray | ImageFolder | TextTable

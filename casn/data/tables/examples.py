@@ -83,13 +83,9 @@ def _labelled(
         domain=home[named],
         places=table.places,
         origin=np.delete(np.arange(size), empty)[named] if len(table.frame) < size else None,
-        text_labels=label in table.meanings or _is_text(table, label),
+        text_labels=label in table.meanings or (table.typed and is_text(table.cells(label))),
         options=options,
     )
-
-
-def _is_text(table: Table, name: str) -> bool:
-    return table.typed and is_text(table.cells(name))
 
 
 def read_names(

@@ -72,6 +72,12 @@ class Column:
         )
 
     @property
+    def numbers(self) -> np.ndarray:
+        """One for each row, in float64. NaN also stands for what no 32-bit number holds."""
+        values = self.values[:, 0].astype(float, copy=False)
+        return np.where(self.wrong, np.nan, values) if self.wrong.any() else values
+
+    @property
     def kind(self) -> str:
         if self.values.shape[1] > 1:
             return f"list of {self.values.shape[1]:,} numbers"

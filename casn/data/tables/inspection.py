@@ -27,11 +27,16 @@ ID = " ?(id|uuid|key|nbr|nr|no|num|number|code|name)"
 GROUP_NAME = rf"({PERSON}|household|family|slide|lesion|case|study|session|video|group)({ID})?"
 SPLIT_NAME = r"(.+ )?(split|partition|fold|kfold)( id)?|set|subset|is (train|training|test|val)"
 CODE_NAME = r"(.+ )?(id|code|type|category|zip|zipcode|postcode)"
+DATE_NAME = r"(.+ )?(date|day|datetime|timestamp)"
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?:\d\d"
     rf"|(\d\d?[-. ]+)?{MONTH}[- ](\d\d?,? )?(\d\d){{1,2}})([ T:].*)?|(19|20)\d\d-[01]\d"
 )
+UNREAD_NUMBER = (
+    r'^(\(\pS?[\d.,]+\)|[\d.,]+-|="-?\d+[.,]\d+"|[０-９．，－]+|\d\d?(,\d\d)+,\d{3}[.\d]*)$'
+)
+"""As accountants write negative ones, as a formula, in wide digits, or in lakhs."""
 LIKELY_GAPS = {"?", "-", "--", "–", "—", ".", "n.a.", "missing", "unknown", "\\n"}
 """Among numbers these are hardly anything else."""
 MEND = (
@@ -102,7 +107,7 @@ def inspect(table: Table, examples: Examples, findings: Findings) -> tuple[Examp
     kinds = dict.fromkeys(table.row_names, "row names")
     if options.infer:
         options = _with_gaps(table, options, features, findings)
-        others = [c.values[:, 0] for c in features if not c.wrong.any()][:20]
+        others = [c.numbers for c in [c for c in features if not c.wrong.any()][:20]]
         for column in (c for c in columns if roles.get(c.name) != "feature"):
             if kind := _looks_like(table, column, examples, others):
                 kinds[column.name] = kind
@@ -141,7 +146,7 @@ def _with_gaps(
     """A code is for its column alone if it could be a label, or is a real value in another."""
     found: dict[str, list[Column]] = {}
     for column in features if options.missing != () else ():
-        codes = [as_text(code) for code in gap_codes(column.values[:, 0])]
+        codes = [as_text(code) for code in gap_codes(column.numbers)]
         if column.wrong.any() and is_text(column.cells):
             words = column.cells.filter(column.wrong).unique()
             words = words.filter(pc.is_in(pc.utf8_lower(words), pa.array(LIKELY_GAPS))).to_pylist()
@@ -168,21 +173,21 @@ def _are_dates(column: Column) -> bool:
     if any(test(column.cells.type) for test in (pa.types.is_timestamp, pa.types.is_date)):
         return True
     sample = column.sample[:200]
-    return len(sample) > FEW and sum(bool(re.fullmatch(DATE, c)) for c in sample) > 0.9 * len(
-        sample
-    )
+    dates = sum(bool(re.fullmatch(DATE, cell)) for cell in sample)
+    return len(sample) > FEW and dates > 0.9 * len(sample)
 
 
 def _looks_like(
     table: Table, column: Column, examples: Examples, others: Sequence[np.ndarray]
 ) -> str:
     """Its kind, unless it is an ordinary feature. Values come first, and names second."""
-    values, size, cells = column.values[:, 0], len(column.cells), column.cells
+    values, size, cells = column.numbers, len(column.cells), column.cells
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column.name).strip().lower()
     there, numeric = values[~np.isnan(values)], not column.wrong.any()
     if numeric and not len(there):
         return "empty"
-    if _are_dates(column):
+    # Spreadsheets save a date as a count of days, and databases as one of seconds.
+    if _are_dates(column) or (numeric and re.fullmatch(DATE_NAME, words) and there.min() > 10_000):
         return "dates"
     if not is_text(cells) and column.wrong.all():
         return "neither numbers nor words"
@@ -230,6 +235,8 @@ def _is_amount(column: Column) -> bool:
     words, numbers = column.cells.filter(column.wrong).unique(), column.values[~column.wrong]
     if any(not np.isnan(parse_numbers(words[:HEAD], mark)).any() for mark in OTHER):
         return True  # They are numbers with the other decimal mark.
+    if matching(words, UNREAD_NUMBER).sum() > FEW:
+        return True
     numbers = numbers[~np.isnan(numbers)]
     if not len(numbers) or matching(words, r"^\pL+[-_. ]?\d").sum() >= 3:  # Such as V57.
         return False
@@ -335,7 +342,7 @@ def _notes(
     if codes := [c.name for c in features if any(map(str.isdecimal, c.categories or ()))]:
         yield f"numbers read as categories in {listed(codes)}"
     for column in (c for c in features if c.values.shape[1] == 1):
-        if tells_label(column.values[:, 0], examples.y):
+        if tells_label(column.numbers, examples.y):
             yield (
                 f"{column.name} alone tells the label in all {len(examples.y):,} rows, so ignore "
                 "it unless it is known before the label"

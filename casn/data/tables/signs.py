@@ -15,7 +15,7 @@ SAMPLED = 2000
 def numbers_rows(values: np.ndarray, examples: Examples) -> bool:
     """Whether the values count the rows: of the table, or of each domain or class."""
     there = ~np.isnan(values)
-    values, y, domain = values[there], examples.y[there], examples.domain[there]
+    values, y, domain = values[there].astype(float), examples.y[there], examples.domain[there]
     if len(values) < FEWEST / 2:
         return False
     steps = np.diff(values)
@@ -78,12 +78,14 @@ def follows(values: np.ndarray, y: np.ndarray) -> bool:
 
 def tells_label(values: np.ndarray, y: np.ndarray) -> bool:
     """Whether each of a few values, or each of as many ranges as classes, has one label."""
+    if len(y) <= max(FEWEST, 5 * y.max()):
+        return False
     for step in dict.fromkeys([len(y) // SAMPLED + 1, 1]):
         order = (part := np.nan_to_num(values[::step], nan=np.inf)).argsort()
         ties, changes = part[order][1:] == part[order][:-1], np.diff(y[::step][order]) != 0
         if (ties & changes).any() or not (ties.mean() > 0.9 or changes.sum() <= y.max()):
             return False
-    return len(y) > max(FEWEST, 5 * y.max()) and bool(changes.any())
+    return bool(changes.any())
 
 
 def gap_codes(values: np.ndarray) -> list[float]:
@@ -93,7 +95,7 @@ def gap_codes(values: np.ndarray) -> list[float]:
         return []
     values = values[~np.isnan(values)].astype(np.float32)
     others = values[~np.isin(values, codes)]
-    if not len(others) or (low := others.min()) == (high := others.max()):
+    if not len(others) or (low := float(others.min())) == (high := float(others.max())):
         return []
     return [
         code

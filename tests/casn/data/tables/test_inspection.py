@@ -50,6 +50,10 @@ COLUMNS = [
         ("seen", DAYS.strftime(form), "ignored", "dates")
         for form in ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d-%b-%y", "%B %d, %Y")
     ),
+    ("visit_date", (DAYS - pd.Timestamp("1899-12-30")).days, "ignored", "dates"),
+    ("timestamp", (DAYS - pd.Timestamp("1970-01-01")).total_seconds() + 0.5, "ignored", "dates"),
+    ("day", DAYS.day, "feature", "number"),
+    ("band", [f"{age // 5 * 5}-{age // 5 * 5 + 4}" for age in SCORES], "feature", "category (16)"),
     ("remark", TEXTS, "ignored", "free text"),
     ("blank", None, "ignored", "empty"),
     ("ward_id", ROWS % 4, "feature", "category (4)"),
@@ -139,6 +143,35 @@ def test_one_unit_is_read_and_a_second_is_refused(opened, frame, form):
     for odd in ("3 kg", "0.05"):
         with pytest.raises(InputError, match=f"line 2, column dose: '{odd}'"):
             opened(frame.assign(dose=[odd, *cells[1:]]))
+
+
+@pytest.mark.parametrize("form", ["({}.5)", "(${})", "{}.5-", '="{}.5"', "1,23,{:03}", "wide"])
+@pytest.mark.parametrize("values", [SCORES, RNG.permutation(999)[:SIZE]], ids=["recur", "differ"])
+def test_numbers_that_are_not_read_become_neither_categories_nor_ids(opened, frame, form, values):
+    wide = str.maketrans("0123456789", "０１２３４５６７８９")
+    cells = [str(v).translate(wide) if form == "wide" else form.format(v) for v in values]
+    with pytest.raises(InputError, match="line 2, column balance"):
+        opened(frame.assign(balance=cells))
+    stated = opened(frame.assign(balance=cells), categorical_columns=("balance",))
+    assert len(stated.categories["balance"]) == len(set(cells))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, 1e39, -1e308])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_number_past_32_bits_is_refused_without_a_word_from_numpy(opened, frame, odd, name):
+    for cells in (NOISE[0], SCORES):
+        with pytest.raises(InputError, match="column score"):
+            opened(frame.assign(score=np.where(ROWS == 3, odd, cells)), name)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_vast_numbers_and_tiny_tables_draw_no_word_from_numpy(opened, frame):
+    vast = np.resize([3e38, -3e38, 999], SIZE).astype(np.float32)
+    for cells in (vast, np.resize(np.float32([3e38, 1, 999]), SIZE)):
+        assert cells_of(open_dataset(frame.assign(score=cells)), "score").tolist() == [*cells]
+    with pytest.raises(InputError, match="two domains"):
+        opened(frame[:1])
 
 
 def test_a_kind_that_the_source_states_is_kept(opened, frame):
