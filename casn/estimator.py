@@ -20,6 +20,7 @@ from casn.data.images.feature_cache import describe_backbone, features_of
 from casn.data.open import make_dataset
 from casn.data.options import KEYS, DataOptions
 from casn.data.problems import counted, listed
+from casn.data.tables.memory import name_of_column
 from casn.data.tables.table import as_text
 from casn.errors import InputError, suggest
 from casn.folds import Fold
@@ -39,6 +40,8 @@ from casn.training.final import fit_final
 from casn.training.process import isolated
 from casn.training.run import CPU
 
+CHOICES = {"copies": ("together", "apart"), "splits": ("random", "given"), "decimal": (".", ",")}
+
 
 class TableClassifier(ClassifierMixin, BaseEstimator):
     """What our estimators take: raw columns or an array, with labels and domains."""
@@ -56,9 +59,10 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
         """With the keys of `data` that suit them."""
-        table, name = _as_table(X), getattr(y, "name", None)
+        table, name = _as_table(X), name_of_column(y)
         validate_data(self, table, y, skip_check_array=True)
-        check_classification_targets(y := column_or_1d(y, warn=True))
+        # Given pandas' own integers or booleans, scikit-learn would make floats of them.
+        check_classification_targets(y := column_or_1d(np.asarray(y), warn=True))
         if len(np.unique(y)) < 2:
             raise InputError("y has only one class. Give examples of at least two.")
         # Once a gap has a spelling, the model can fill one even if training had none.
@@ -129,6 +133,9 @@ class CaSNClassifier(TableClassifier):
             optional = count is None and name != "members"
             if not (optional or (isinstance(count, Integral) and int(count) >= 1)):
                 raise InputError(f"{name} must be a whole number from 1, not {count!r}.")
+        for name in ("hparams", "data"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")
         frame, y, reading = self._checked(X, y)
         data = make_dataset(frame, y, groups, _data_options(reading | {**(self.data or {})}))
         if len(data.domains) < learner.min_domains:
@@ -256,6 +263,8 @@ def _data_options(given: Mapping[str, Any]) -> DataOptions:
     for key, value in options.items():
         if "tuple[str" in str(KEYS[key].type) and value is not None:
             options[key] = [as_text(one) for one in np.atleast_1d(value)]
+        elif key in CHOICES and value is not None:
+            _known(f"value of {key}", value, CHOICES[key])
     return DataOptions.of(options)
 
 

@@ -64,6 +64,24 @@ def test_ids_and_the_answers_own_columns_are_no_features(raw):
     np.testing.assert_array_equal(copy.predict_proba(x), model.predict_proba(x))
 
 
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+@pytest.mark.parametrize("names", [["size", "site", "failed"], [0, 1, 2]])
+@pytest.mark.parametrize("pick", [lambda name: name, lambda name: [name]])
+def test_the_answers_are_no_features_however_they_are_picked(raw, names, pick):
+    x, y, groups = raw
+    frame = pd.concat([x["size"], groups, y], axis=1).set_axis(names, axis=1)
+    y, groups = frame[pick(names[2])], frame[pick(names[1])]
+    model = CaSNClassifier(algorithm="logistic").fit(frame, y, groups)
+    assert model.model_.columns == (str(names[0]),)
+    assert 0.6 < model.score(frame, y) < 0.9
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", int), ("boolean", bool)])
+def test_nullable_labels_keep_their_type(dtype, kind):
+    x, y = np.linspace(-1, 1, 40)[:, None], pd.Series(np.repeat([0, 1], 20), dtype=dtype)
+    assert type(CaSNClassifier(algorithm="logistic").fit(x, y).predict(x).tolist()[0]) is kind
+
+
 def test_a_pipeline_routes_the_groups(blobs):
     data = blobs()
     with sklearn.config_context(enable_metadata_routing=True):
@@ -135,6 +153,8 @@ def test_the_seed_decides_and_the_process_stays_as_it_was(raw):
         ({"metric": "roc_auc"}, "auroc"),
         ({"members": 0}, "members"),
         ({"steps": 2.5}, "steps"),
+        ({"hparams": [0.1]}, "hparams"),
+        ({"data": {"copies": "togehter"}}, "together"),
         ({"data": {"ignore_column": "id"}}, "ignore_columns"),
         ({"data": {"ignore_columns": "absent"}}, "absent"),
     ],

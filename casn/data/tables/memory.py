@@ -17,6 +17,12 @@ def frame_table(frame: pd.DataFrame) -> Table:
     return Table.of(frame.assign(**levels), row_names=index)
 
 
+def name_of_column(values: Any) -> Any:
+    """That of a Series or of a DataFrame's one column, and else None."""
+    names = values.columns if isinstance(values, pd.DataFrame) else [getattr(values, "name", None)]
+    return next(iter(names), None)
+
+
 def with_answers(x: Any, y: Any, groups: Any, options: DataOptions) -> tuple[Any, DataOptions]:
     """A DataFrame with `y` and `groups` as further columns, and the options that name them.
 
@@ -26,9 +32,11 @@ def with_answers(x: Any, y: Any, groups: Any, options: DataOptions) -> tuple[Any
     for key, name, values in (("label_column", "label", y), ("domain_column", "domain", groups)):
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
             raise InputError(f"Give one {name} for each of the {len(frame):,} rows.")
-        name = values.name if isinstance(getattr(values, "name", None), str) else name
-        if name in frame and pd.Index(np.ravel(frame[name])).equals(pd.Index(np.ravel(values))):
-            frame = frame.drop(columns=name)
+        own = name_of_column(values)
+        twin = name if own is None else own
+        if twin in frame and pd.Index(np.ravel(frame[twin])).equals(pd.Index(np.ravel(values))):
+            frame = frame.drop(columns=[twin])
+        name = own if isinstance(own, str) else name
         while name.strip().lower() in (str(column).strip().lower() for column in frame):
             name += "_"
         frame = frame.assign(**{name: np.ravel(values)})
