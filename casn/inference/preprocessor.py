@@ -64,8 +64,18 @@ class Preprocessor(nn.Module):
         sample = encoded.x[rows[:: 1 + len(rows) // MOST_ROWS]]
         fitted.scaler.fit(sample, _widths(signature), network.identity is not None, ends)
         if not network.identity:
-            fitted.limits.fit(torch.from_numpy(ends), one_scale=len(data.columns) < data.x.shape[1])
+            fitted._fit_limits(torch.from_numpy(ends))
         return fitted, encoded
+
+    def admit(self, encoded: Dataset, rows: np.ndarray) -> None:
+        """A further member trains on these rows, so none of them is an outlier any more."""
+        if self.limits and self.limits.low.isfinite().all() and isinstance(encoded, FeatureTable):
+            ends = torch.from_numpy(_extremes(encoded, rows)).to(self.limits.low)
+            self._fit_limits(torch.vstack([ends, self.limits.low, self.limits.high]))
+
+    def _fit_limits(self, ends: Tensor) -> None:
+        assert self.limits
+        self.limits.fit(ends, one_scale=set(self.signature.columns.values()) != {1})
 
     def encode(self, data: Dataset) -> Dataset:
         """A data set as the members train on it."""

@@ -38,6 +38,7 @@ def calibrate(members: Sequence[Answers], metric: Metric) -> dict[str, list[Any]
 def _scale_and_bias(logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """Those of least log loss. The bias gives each class its true share, which `balance` hid."""
     known = logits.max(0) > ABSENT / 2  # No scale can give the others a probability.
+    sizes = np.bincount(y, minlength=len(known)).clip(1)
     z, y = logits[known[y]][:, known].astype(float), known.cumsum()[y[known[y]]] - 1
     own, spread = (np.arange(len(y)), y), np.r_[SCALE_SPREAD, [BIAS_SPREAD] * z.shape[1]]
 
@@ -51,7 +52,8 @@ def _scale_and_bias(logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarra
 
     bounds = [(-30, 30)] * len(spread)  # A trial step must not overflow.
     best = minimize(loss_and_gradient, np.zeros(len(spread)), jac=True, bounds=bounds).x
-    bias = np.zeros(len(known))
+    # A second run, on the validation rows too, learns the other classes, perhaps under `balance`.
+    bias = best[1:].max() + np.log(sizes / sizes.max())
     bias[known] = best[1:]
     return math.exp(best[0]), bias
 

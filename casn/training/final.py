@@ -88,6 +88,8 @@ def _validated(
 
     for number in range(1, count + 1):
         trainer = new_trainer(data, fold, config, device)
+        if number > 1:
+            trainer.preprocessor.admit(trainer.data, trainer.pool)
         checkpoint, evaluation = train_to_best(trainer, watch if count == 1 else None)
         rows, logits = evaluation.rows["validation"], evaluation.logits["validation"]
         answers = Answers(

@@ -94,3 +94,20 @@ def test_a_later_member_gets_the_first_one_s_categories_and_medians(config, tmp_
     assert joining.header.signature == first.header.signature != alone.header.signature
     with pytest.raises(ValueError, match="preprocessor"):
         casn.Model(first.header, first.preprocessor, [*first.members, *alone.members])
+
+
+def test_a_row_that_a_later_member_trained_on_is_no_outlier(hparams, tmp_path):
+    rows = np.arange(90)
+    frame = pd.DataFrame({"label": rows % 2, "domain": np.repeat(list("abc"), 30)})
+    frame["size"] = rows * 37 % 90 / 90
+    splits = [open_dataset(frame).splits(FOLD.train, (), seed, ()) for seed in (0, 1)]
+    large = np.intersect1d(splits[0].validation["a"], splits[1].train["a"])[0]
+    frame.loc[large, "size"] = 1000
+    settings = {"hparams": hparams("logistic"), "seed": 0, "steps": 1, "eval_every": 1}
+    config, labelled = TrainerConfig(algorithm=ALGORITHMS["logistic"], **settings), []
+    for members in (1, 2):
+        model, _ = fit_final(open_dataset(frame), FOLD, config, members=members)
+        (path := tmp_path / f"{members}.safetensors").write_bytes(model.checkpoint().to_bytes())
+        answers = casn.load_model(path).predict(pd.DataFrame({"size": [1000, 1e6]}))
+        labelled.append(list(answers.label.notna()))
+    assert labelled == [[False, False], [True, False]]

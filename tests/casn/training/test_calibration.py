@@ -56,3 +56,13 @@ def test_a_class_that_training_lacked_does_not_flatten_the_others():
     y[:10] = 2
     logits, _ = fitted(np.c_[true, np.full(len(y), ABSENT)], y)
     assert np.abs(softmax(logits, 1)[:, :2] - softmax(true, 1)).max() < 0.02
+
+
+def test_a_class_that_only_a_second_run_learns_stays_rare():
+    shares = (0.6, 0.398, 0.002)
+    y, true = drawn(shares)
+    balanced = true - np.log(shares)
+    first = np.c_[balanced[:, :2], np.full(len(y), ABSENT)]
+    found = calibrate([Answers(first, y, None, False)], METRICS["f1"])
+    second = softmax(balanced * found["scales"][0] + found["biases"][0], 1)
+    assert second.mean(0) == pytest.approx(shares, rel=0.3)
