@@ -28,8 +28,8 @@ class Answer:
         self.asked = self.casn or own or contrasts
         """The contrasts that the headline is about."""
         self.others = [one for one in contrasts if one not in self.asked]
-        erm = all(one.base.of.algorithm == "erm" for one in self.asked) and bool(own)
-        self.baseline = "standard training (ERM)" if erm else comparison.baseline
+        self.by_erm = all(one.base.of.algorithm == "erm" for one in self.asked) and bool(own)
+        self.baseline = "standard training (ERM)" if self.by_erm else comparison.baseline
         self.only_backbones = bool(contrasts) and not own
 
     @property
@@ -41,6 +41,8 @@ class Answer:
         """One sentence or two."""
         judged = [one for one in self.asked if one.judged]
         if not self.asked:
+            if any(one.base.combined for one in self.comparison.contrasts):
+                return f"{self.baseline} picks among variants. Name one of them with --baseline."
             if self.comparison.contrasts or len(self.comparison.table.lines) == 1:
                 return "There is only one row to judge, so nothing to compare."
             return f"There is no row {self.baseline} to compare with. Name one with --baseline."
@@ -51,7 +53,8 @@ class Answer:
         kinds, found = {one.average.verdict for one in judged}, self._findings(judged)
         if BETTER in kinds:
             said = "CaSN's results are mixed." if WORSE in kinds else "CaSN helped on your data."
-            return " ".join([said, *found] if self.casn else found)
+            # To beat another baseline, such as majority, does not show that CaSN helped.
+            return " ".join([said, *found] if self.casn and self.by_erm else found)
         if kinds == {WORSE} and not self.casn:
             return " ".join(found)
         who = "CaSN" if self.casn else joined([one.row for one in judged])
@@ -104,8 +107,8 @@ class Answer:
     def needs_seeds(self) -> bool:
         """Whether they are too few for a verdict, or for one that is exact to the margin."""
         averages = [one.average for one in self.asked]
-        if self.comparison.table.seeds_stop:
-            return False
+        if self.comparison.table.seeds_stop or self.comparison.table.seeds >= verdicts.MOST_SEEDS:
+            return False  # `within` would add none.
         few = any(one.verdict == verdicts.TOO_FEW_SEEDS for one in averages)
         return few or any(one.half_width > self.metric.margin for one in averages)
 

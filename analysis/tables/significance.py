@@ -23,6 +23,8 @@ STOPPED_SHARE = 0.5
 """Seeds that are added until the intervals are narrow tend to stop where the noise looks small.
 With this share of ALPHA, the intervals keep their confidence in simulations."""
 FEWEST_SEEDS = 3
+MOST_SEEDS = 20
+"""That `within` takes, unless the spec says otherwise."""
 
 BETTER, WORSE, SAME, NO_DIFFERENCE = "better", "worse", "the same", "no detectable difference"
 TOO_FEW_SEEDS, SAME_IN_EVERY_SEED = "too few seeds", "no verdict: the same in every seed"

@@ -25,6 +25,7 @@ from analysis.record.rows import backbone_label
 from analysis.record.rules import RULES, TrainingDomain, ValidationDomains
 from analysis.record.schema import Manifest
 from analysis.tables.seeds import FIRST_SEEDS
+from analysis.tables.significance import MOST_SEEDS
 from casn.data.options import KEYS, DataOptions
 from casn.errors import InputError
 from casn.folds import SPLITTERS
@@ -348,7 +349,7 @@ class TrackingSection(Section):
 
 class SeedsUntil(Section):
     within: Annotated[Amount, Field(gt=0)]
-    at_most: Annotated[Count, Field(ge=FIRST_SEEDS)] = 20
+    at_most: Annotated[Count, Field(ge=FIRST_SEEDS)] = MOST_SEEDS
 
 
 SEED_LIST = TypeAdapter(Annotated[list[Annotated[int, Field(ge=0), Numeric]], Distinct])

@@ -17,17 +17,16 @@ STEADY, NOISY = (-0.001, 0.0, 0.001), (-0.05, 0.0, 0.05)
 def answer(cli, write_sweep, trial):
     """ERM scores 70%. Each other row gains something on it, give or take its noise."""
 
-    def run(gains, noise=STEADY, budgets=None):
+    def run(gains, noise=STEADY, budgets=None, options=()):
         budgets = dict.fromkeys(["erm", *gains], 1) | (budgets or {})
+        noisy = gains.keys() - {"majority"}
         trials = [
-            trial(
-                row, domain, seed, i, 0.9, 0.7 + (gains[row] + noise[seed] if row in gains else 0)
-            )
+            trial(row, domain, seed, i, 0.9, 0.7 + gains.get(row, 0) + noise[seed] * (row in noisy))
             for row, budget in budgets.items()
-            for domain, seed, i in itertools.product("ab", range(3), range(budget))
+            for domain, seed, i in itertools.product("ab", range(len(noise)), range(budget))
         ]
-        run.folder = write_sweep(trials, budgets, range(3))
-        run.out = cli("report", run.folder).out
+        run.folder = write_sweep(trials, budgets, range(len(noise)))
+        run.out = cli("report", run.folder, *options).out
         return " ".join(run.out.partition("Answer: ")[2].split())
 
     return run
@@ -50,6 +49,16 @@ def test_the_answer_has_the_verdict_and_its_size(answer, gain, noise, words):
 def test_a_lead_without_proof_is_not_called_no_better(answer):
     said = answer({"casn-base": -0.01, "casn-irm": 0.04}, NOISY)
     assert ("no better" in said, "not clearly" in said) == (False, True)
+
+
+def test_beating_majority_is_not_called_help(answer):
+    said = answer({"casn-base": -0.1, "majority": -0.2}, options=["--baseline", "majority"])
+    assert ("better than majority" in said, "helped" in said) == (True, False)
+
+
+def test_the_combined_row_as_baseline_asks_for_a_variant(answer):
+    said = answer({"casn-base": 0, "casn-irm": 0.1}, options=["--baseline", "casn"])
+    assert "--baseline" in said
 
 
 def test_other_algorithms_that_won_or_lost_are_named(answer):
@@ -76,9 +85,10 @@ def test_a_difference_that_never_changes_is_named(answer, gain):
 
 @pytest.mark.parametrize("row", ["casn-base", "irm"])
 @pytest.mark.parametrize(
-    ("gain", "noise", "needed"), [(0, NOISY, True), (0, STEADY, False), (0.1, STEADY, False)]
+    ("gain", "noise", "needed"),
+    [(0, NOISY, True), (0, STEADY, False), (0.1, STEADY, False), (0, NOISY * 7, False)],
 )
-def test_seeds_are_needed_while_an_interval_is_wider_than_a_point(answer, row, gain, noise, needed):
+def test_up_to_20_seeds_are_needed_while_an_interval_is_wide(answer, row, gain, noise, needed):
     answer({row: gain}, noise)
     (comparison,) = compare([build_table(open_record(answer.folder))])
     assert Answer(comparison).needs_seeds == needed
