@@ -30,7 +30,7 @@ def script(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count", "trials", "seeds"), [("new", 4, 3, 5), ("development", 6, 1, 3)]
+    ("kind", "count", "trials", "seeds"), [("new", 4, 3, 5), ("development", 7, 1, 3)]
 )
 def test_the_specs_have_the_planned_seeds_and_budget(kind, count, trials, seeds):
     specs = list(map(casn.load_spec, (STUDY / "specs" / kind).glob("*.yaml")))
