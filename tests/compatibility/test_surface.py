@@ -94,7 +94,8 @@ IMPORTING = """
 import json, logging, os, warnings
 
 # What these libraries do as they are imported is theirs.
-import mlflow, optuna, pandas, pyarrow, pydantic, ray.tune, safetensors.torch, scipy.stats, torch
+import mlflow, optuna, pandas, pyarrow, pydantic, ray.tune, safetensors.torch, scipy.stats
+import sklearn, torch
 from PIL import Image, ImageFile
 
 def settings():

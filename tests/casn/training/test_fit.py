@@ -1,6 +1,5 @@
 import pickle
 import random
-
 from dataclasses import replace
 
 import numpy as np

@@ -93,16 +93,22 @@ def test_a_node_is_sized_for_the_trials_by_default(scripts, options, cpus, gres)
 
 
 @pytest.fixture
-def sizes(scripts, tmp_path):
-    """What each job of a fine-tuning sweep asks for."""
+def fine_tuning(tmp_path):
+    """The options that turn the spec into one that fine-tunes."""
     for domain, label, i in itertools.product("abc", "xy", range(3)):
         (folder := tmp_path / "images" / domain / label).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (4, 4), (ord(domain), ord(label), i)).save(folder / f"{i}.png")
     settings = f"dataset={tmp_path}/images", "model.backbone=timm:resnet18", "model.frozen=false"
+    return [f"--set={one}" for one in settings]
+
+
+@pytest.fixture
+def sizes(scripts, fine_tuning):
+    """What each job of a fine-tuning sweep asks for."""
     starts = "--cpus", "--gres", "--mem"
     return lambda *options: [
         " ".join(sorted(one for one in directives(script) if one.startswith(starts)))
-        for script in scripts(*(f"--set={one}" for one in settings), *options)
+        for script in scripts(*fine_tuning, *options)
     ]
 
 
@@ -204,12 +210,12 @@ def test_a_spec_that_cannot_continue_the_folder_is_refused(
     assert not sbatch.exists()
 
 
-def test_weights_are_fetched_before_the_job_is_queued(submit, sbatch, monkeypatch):
+def test_weights_are_fetched_before_the_job_is_queued(submit, fine_tuning, sbatch, monkeypatch):
     fetched = []
     monkeypatch.setattr("tune.spec.model.load_network", lambda *_: fetched.append(sbatch.exists()))
-    submit("--dry-run")
+    submit("--dry-run", *fine_tuning)
     assert fetched == []
-    result = submit()
+    result = submit(*fine_tuning)
     assert (result.status, result.out, fetched) == (0, "77\n", [False])
     assert "scancel 77" in result.err
 

@@ -54,17 +54,16 @@ def test_leave_one_out_shares_its_runs_and_keeps_the_winners_step(
     assert trials["bd", 1]["hparams"] == trials["b", 1]["hparams"]
     for domain in "abcd":
         others = [name for name in "abcd" if name != domain]
-        score, index, earliness = max(
-            (
-                sum(
-                    trials["".join(sorted(v + domain)), i]["scores"]["accuracy"]["in"][v][e]
-                    for v in others
-                ),
-                i,
-                -e,
-            )
+        runs = {
+            i: [
+                trials["".join(sorted(v + domain)), i]["scores"]["accuracy"]["in"][v]
+                for v in others
+            ]
             for i in range(2)
-            for e in range(6)
+        }
+        # Sums that differ only by rounding tie, and step 0 cannot win.
+        score, earliness, index = max(
+            (round(sum(run[e] for run in runs[i]), 9), -e, i) for i in runs for e in range(1, 6)
         )
         best = casn.best_config(tmp_path, test_domain=domain)
         assert (best.trial, best.step, best.selection) == (index, -2 * earliness, LEAVE)

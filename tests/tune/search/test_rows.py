@@ -167,7 +167,7 @@ def test_majority_runs_once_and_gets_no_verdict(small, run_here, cli, tmp_path):
         "majority|guess", str(casn.load_results(tmp_path).table().attrs["warnings"])
     )
     latex = cli("report", tmp_path, "--format", "latex").out.splitlines()
-    assert "textbf" in next(line for line in latex if line.lstrip().startswith("erm"))
+    assert "textbf" in next(line for line in latex if line.lstrip().startswith("ERM"))
 
     cli("best", tmp_path, "--algorithm", "guess", "--spec", tmp_path / "best.yaml")
     assert json.loads(cli("train", tmp_path / "best.yaml").out)["hparams"] == {"balance": "classes"}

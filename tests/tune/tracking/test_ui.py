@@ -68,9 +68,8 @@ def served(small, run_here, casn_ui, tmp_path_factory):
     model is registered as `shipped`, and any request for another host goes to `proxy`.
     """
     folder = tmp_path_factory.mktemp("served") / "my sweep"
-    spec = small(
-        name="served", test_domains=["b", "c"], search__trials=3, space__delta=[0.3, 1, 12]
-    )
+    delta = {"low": 0.3, "high": 12}
+    spec = small(name="served", test_domains=["b", "c"], search__trials=3, space__delta=delta)
     run_here(spec, folder)
     casn.refit(folder, folder.with_name("final.safetensors"), register="shipped")
     for trial in read_record(folder).cells[Cell("erm", ("c",), 0)].values():
