@@ -2,8 +2,7 @@
 
     python benchmarks/startup.py SWEEP_FOLDER [--repeats 5]
 
-Each is a fresh process, timed from start to exit after one run that warms the file cache. The sweep
-folder is by default the small one among the tests.
+Each is a fresh process, timed from start to exit after one run that warms the file cache.
 """
 
 import os
