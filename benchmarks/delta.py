@@ -13,9 +13,9 @@ from statistics import median
 
 import torch
 
+from analysis.record.rows import VARIANTS
 from analysis.record.rules import own_rule
 from analysis.record.schema import Cell
-from analysis.selection.outcomes import VARIANTS
 from tune.driver import inputs_for
 from tune.execution.local import LocalExecutor
 from tune.search.conditions import new_trial

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
@@ -146,7 +145,7 @@ class CaSNClassifier(TableClassifier):
             )
         steps = int(self.steps or default_steps(data))
         hparams = self._hparams(learner, steps, default_balance(self.metric, data))
-        with isolated(CPU), torch.enable_grad():
+        with isolated(CPU):
             data, network = self._features(data, learner)
             config = TrainerConfig(
                 algorithm=learner,

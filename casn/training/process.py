@@ -16,10 +16,11 @@ on the CPU. The only public way round is to hide the GPUs, which a process canno
 
 @contextmanager
 def isolated(device: torch.device) -> Iterator[None]:
-    """Around a run: it gets exact kernels, and touches no GPU but `device`."""
+    """Around a run: it gets gradients and exact kernels, and touches no GPU but `device`."""
     with ExitStack() as undo:
         undo.callback(restore_random, random_state(device), device)
         undo.enter_context(exact_kernels(device))
+        undo.enter_context(torch.enable_grad())
         if device.type == "cpu":
             unchecked = patch.object(torch.optim.Optimizer, CAPTURE_CHECK, _pass, create=True)
             undo.enter_context(unchecked)

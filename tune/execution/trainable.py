@@ -8,6 +8,7 @@ import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -33,7 +34,10 @@ class RestartWorkerError(Exception):
 
 
 class TrialWorker(ray_tune.Trainable):
-    """It trains on a thread of its own, so that training never waits for the driver."""
+    """It trains on a thread of its own, so that training never waits for the driver.
+
+    All its trials share that thread. glibc would give each new one a heap, and keep them all.
+    """
 
     def setup(self, config: dict[str, Any], context: TrialContext, allocation: Allocation) -> None:
         self.context, self.unusable, emulator = context, "", None
@@ -57,6 +61,8 @@ class TrialWorker(ray_tune.Trainable):
         self.me = Worker(runtime.current_actor, node, host, _log_path(), gpu, emulator)
         self.introduced = self.idle = False
         self.first_kept: int | None = None
+        self.waiting: SimpleQueue[Future[TrialResult]] = SimpleQueue()
+        threading.Thread(target=self._train_each, daemon=True).start()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -82,7 +88,7 @@ class TrialWorker(ray_tune.Trainable):
             return self._heartbeat()
         if self.outcome is None:
             self.outcome = Future()
-            threading.Thread(target=self._train, args=[self.outcome], daemon=True).start()
+            self.waiting.put(self.outcome)
         if not wait([self.outcome], REPORT_SECONDS).done:
             return self._heartbeat()
         return self._deliver(self.outcome.result())
@@ -106,6 +112,10 @@ class TrialWorker(ray_tune.Trainable):
 
     def _heartbeat(self) -> dict[str, Any]:
         return {"report": Heartbeat(self.me, self.so_far, self.steps_done)}
+
+    def _train_each(self) -> None:
+        while True:
+            self._train(self.waiting.get())
 
     def _train(self, outcome: Future[TrialResult]) -> None:
         try:

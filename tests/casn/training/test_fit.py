@@ -94,3 +94,17 @@ def test_the_process_s_generators_stay_as_they_were(table, config):
         return torch.rand(()).item(), np.random.rand(), random.random()
 
     assert draws(lambda: fit(table(), FOLD, config("erm", steps=2))) == draws(lambda: None)
+
+
+def test_a_run_that_turns_gradients_off_spoils_no_later_one(table, config):
+    class Careless(ALGORITHMS["erm"]):
+        def update(self, x, y, step):
+            torch.set_grad_enabled(False)
+            return {}
+
+    first = fit(table(), FOLD, config("erm"))
+    fit(table(), FOLD, replace(config("erm"), algorithm=Careless))
+    assert torch.is_grad_enabled()
+    with torch.no_grad():
+        later = fit(table(), FOLD, config("erm"))
+    torch.testing.assert_close(later.state_dict(), first.state_dict(), rtol=0, atol=0)
