@@ -1,4 +1,4 @@
-"""No other test runs the benchmarks, so a renamed function could break one unnoticed."""
+"""Most benchmarks are run by no test, so a renamed function could break one unnoticed."""
 
 import subprocess
 import sys
