@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,6 @@ from casn.models.text import EXAMPLE, load_text_backbone
 from casn.training.base import TrainerConfig
 from casn.training.defaults import (
     EVALUATIONS,
-    PATIENCE,
     default_balance,
     default_domains_per_step,
     default_steps,
@@ -83,7 +82,8 @@ class CaSNClassifier(TableClassifier):
         metric: The score that picks the step and the rule for choosing a class.
         members: How many models to train on different validation rows, and average.
         steps: The most training steps. By default as in a sweep.
-        patience: The evaluations without progress, of 20 in all, that end the run. Or `None`.
+        patience: The evaluations without a gain, of 20 in all, that end the run. Or `"auto"` as
+            in a sweep, or `None`.
         data: Keys of a spec's `data` section, such as `{"ignore_columns": ["note"]}`.
         backbone: The encoder for texts.
         random_state: The seed, a `RandomState` to draw it from, or `None` for a new one.
@@ -114,7 +114,7 @@ class CaSNClassifier(TableClassifier):
         metric: str = "accuracy",
         members: int = 1,
         steps: int | None = None,
-        patience: int | None = PATIENCE,
+        patience: int | Literal["auto"] | None = "auto",
         data: Mapping[str, Any] | None = None,
         backbone: str = EXAMPLE,
         random_state: int | np.random.RandomState | None = 0,
@@ -127,11 +127,11 @@ class CaSNClassifier(TableClassifier):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train on a DataFrame or an array. `groups` has each row's domain, if any."""
         learner, metric = self._learner(), METRICS[_known("metric", self.metric, METRICS)]
-        for name in ("members", "steps", "patience"):
+        for name, *others in ("members",), ("steps", None), ("patience", "auto", None):
             count = getattr(self, name)
-            optional = count is None and name != "members"
-            if not (optional or (isinstance(count, Integral) and int(count) >= 1)):
-                raise InputError(f"{name} must be a whole number from 1, not {count!r}.")
+            if not (int(count) >= 1 if isinstance(count, Integral) else count in others):
+                wanted = " or ".join(["a whole number from 1", *map(repr, others)])
+                raise InputError(f"{name} must be {wanted}, not {count!r}.")
         for name in ("hparams", "data"):
             if not isinstance(getattr(self, name), Mapping | None):
                 raise InputError(f"{name} must be a dict, not {getattr(self, name)!r}.")

@@ -209,7 +209,7 @@ class Settings:
     early_stopping: bool = False
     steps: int = 5001
     eval_every: int = 300
-    patience: int | None = None
+    patience: int | str | None = None
     augment_validation: bool = False
     domains_per_step: int | None = None
     gpus: float | None = None

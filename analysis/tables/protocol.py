@@ -76,7 +76,7 @@ def _departures(manifest: Manifest, rule: Rule) -> list[str]:
         found.append(f"{'TPE' if settings.method == 'tpe' else 'grid'} search, not random")
     if settings.patience:
         last = ", and the oracle reads each trial's last step" * rule.uses_test_data
-        found.append(f"a trial ends after {settings.patience} evaluations without a gain{last}")
+        found.append(f"a trial ends when it stops improving (patience {settings.patience}){last}")
     if settings.early_stopping:
         found.append("trials that validated badly were stopped early")
     for label, ours, theirs in (

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,8 +24,11 @@ from casn.models.backbones import stated_in_full
 from casn.models.network import Network
 from casn.training.evaluation import Evaluation, Evaluator
 
-LEAST_GAIN = 0.002
-"""In a validation score, for a run to go on. It is a fifth of a point."""
+LEAST_GAIN = 0.003
+"""In a validation score or loss, for a run to go on."""
+LEAST_STEPS = 100
+GUESSING = 0.6
+"""A model with no higher AUROC has yet to find the pattern, which can take hundreds of steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +49,9 @@ class TrainerConfig:
     domains_per_step: int | None = None
     """None, or at least the number of training domains, means all."""
     metric: Metric = ACCURACY
-    patience: int | None = None
-    """The evaluations without a better validation score after which the run ends."""
+    patience: int | Literal["auto"] | None = None
+    """The evaluations without a better validation score after which the run ends. With `auto`,
+    it ends at twice the step of its last gain, as gains come the more slowly the later it is."""
     by_val_domains: bool = True
     """Whether the fold's validation domains give that score, if it has any."""
     preprocessor: Preprocessor | None = None
@@ -81,20 +85,27 @@ class BaseTrainer(ABC):
 
     def train(self, between_steps: Callable[[], None] | None = None) -> Iterator[Evaluation]:
         """Train, pausing at each evaluation with `algorithm` as it was measured."""
-        config = self.config
-        onset = max(1, config.algorithm._onset(config.hparams))
         with closing(self._evaluations(between_steps)) as evaluations:
             for evaluation in evaluations:
-                # A penalty must get the whole patience to act.
-                self.waited += evaluation.step > onset
-                # The loss shows progress where the metric is coarse, or near its best.
-                for metric in (config.metric, METRICS["log_loss"]) if evaluation.step else ():
-                    merit = self.merit(evaluation, metric)
-                    if merit > self.best.get(metric.name, -math.inf) + LEAST_GAIN:
-                        self.best[metric.name], self.waited = merit, 0
+                ends = self._is_out_of_patience(evaluation)
                 yield evaluation
-                if self.waited == config.patience:
+                if ends:
                     return
+
+    def _is_out_of_patience(self, evaluation: Evaluation) -> bool:
+        config, step = self.config, evaluation.step
+        onset = max(1, config.algorithm._onset(config.hparams))
+        self.waited += step > onset  # A penalty must get the whole patience to act.
+        # The loss shows progress where the metric is coarse, or near its best.
+        for metric in (config.metric, METRICS["log_loss"]) if step else ():
+            merit = self.merit(evaluation, metric)
+            if merit > self.best.get(metric.name, -math.inf) + LEAST_GAIN:
+                self.best[metric.name], self.waited = merit, 0
+        if config.patience != "auto":
+            return self.waited == config.patience
+        since = max(onset, step - self.waited * config.eval_every)
+        learned = self.merit(evaluation, METRICS["auroc"]) > GUESSING
+        return learned and step >= max(LEAST_STEPS, 2 * since)
 
     def merit(self, evaluation: Evaluation, metric: Metric) -> float:
         """Its validation score, signed so that more is better."""

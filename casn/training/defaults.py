@@ -5,7 +5,7 @@ import math
 from casn.data.dataset import Dataset
 from casn.metrics import METRICS
 
-STEPS, EVALUATIONS, PATIENCE = 1001, 20, 3
+STEPS, EVALUATIONS = 1001, 20
 USUAL_EXAMPLES = 20_000
 """The steps grow with the square root of the examples beyond these."""
 DOMAINS_PER_STEP = 8

@@ -153,6 +153,7 @@ def test_the_seed_decides_and_the_process_stays_as_it_was(raw):
         ({"metric": "roc_auc"}, "auroc"),
         ({"members": 0}, "members"),
         ({"steps": 2.5}, "steps"),
+        ({"patience": "soon"}, "patience.*auto"),
         ({"hparams": [0.1]}, "hparams"),
         ({"data": {"copies": "togehter"}}, "together"),
         ({"data": {"ignore_column": "id"}}, "ignore_columns"),

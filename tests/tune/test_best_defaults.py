@@ -40,23 +40,54 @@ def due_end(trial, patience, onset=0):
     """The step at which the manual says that the trial ends."""
     scores = np.array([validation(trial, "accuracy"), -validation(trial, "log_loss")]).T
     best, last_gain = np.full(2, -np.inf), onset
-    for step, now in zip(trial.steps[1:], scores[1:], strict=True):
-        if (gains := now > best + 0.002).any():
+    for step, now, auroc in list(zip(trial.steps, scores, validation(trial, "auroc"), strict=True))[
+        1:
+    ]:
+        if (gains := now > best + 0.003).any():
             best[gains], last_gain = now[gains], max(step, onset)
-        if step == last_gain + 10 * patience:
+        if patience == "auto":
+            if step >= max(100, 2 * last_gain) and auroc > 0.6:
+                return step
+        elif step == last_gain + 10 * patience:
             return step
     return trial.steps[-1]
 
 
-def test_patience_ends_each_row_by_one_rule_and_only_cuts_its_curves(sweep):
-    rows = {"algorithms": ["erm", "casn-irm", "boosting"], "space.irm_anneal": 200}
-    whole, cut = sweep(rows | {"train.patience": "none"}, "whole"), sweep(rows)
+@pytest.mark.parametrize("patience", [3, "auto"])
+def test_patience_ends_each_row_by_one_rule_and_only_cuts_its_curves(sweep, patience):
+    rows = {"algorithms": ["erm", "casn-irm", "boosting"], "space.irm_anneal": 150}
+    rows |= {"space.boosting_lr": 0.5}
+    whole = sweep(rows | {"train.patience": "none"}, "whole")
+    cut = sweep(rows | ({} if patience == "auto" else {"train.patience": patience}))
     for long, short in zip(whole, cut, strict=True):
-        end = due_end(long, 3, 200 * (long.row == "casn-irm"))
+        end = due_end(long, patience, 150 * (long.row == "casn-irm"))
         assert (long.steps[-1], short.steps[-1], short.status) == (400, end, "finished")
         assert end < 400
         curve = validation(short, "accuracy")
         assert curve.tolist() == validation(long, "accuracy")[: len(curve)].tolist()
+
+
+def test_a_model_that_still_guesses_is_given_time_to_find_the_pattern(sweep, tmp_path):
+    """The label is the parity of three signs among 16 numbers, so no two of them say anything."""
+    x = np.random.default_rng(0).normal(size=(2000, 16))
+    domain, table = np.resize(list("abcd"), 2000), tmp_path / "parity.npz"
+    np.savez(table, x=x, y=(x[:, :3] > 0).sum(1) % 2, domain=domain)
+    (trial,) = sweep({"train.steps": 1001, "train.eval_every": 50}, dataset=table)
+    accuracy = dict(zip(trial.steps, validation(trial, "accuracy"), strict=True))
+    assert accuracy[100] < 0.56
+    assert max(accuracy.values()) > 0.7
+
+
+@pytest.mark.parametrize(("given", "read"), [("Auto", "auto"), ("NONE", None), ("4", 4), (4.0, 4)])
+def test_patience_is_a_count_or_a_word(table_file, given, read):
+    found = casn.load_spec({"dataset": table_file}, {"train.patience": given}).train.patience
+    assert (found, type(found)) == (read, type(read))
+
+
+@pytest.mark.parametrize("given", [0, -1, 2.5, True, "soon", [3], float("inf"), float("nan")])
+def test_any_other_patience_is_refused_with_the_choices(table_file, given):
+    with pytest.raises(casn.InputError, match=r"train\.patience.*auto.*none"):
+        casn.load_spec({"dataset": table_file}, {"train.patience": given})
 
 
 @pytest.mark.parametrize("rule", ["oracle", "leave-one-domain-out"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from casn.algorithms.hyperparameters import Regime
-from casn.training.defaults import EVALUATIONS, PATIENCE, STEPS
+from casn.training.defaults import EVALUATIONS, STEPS
 from tune.spec.model import regime_of
 from tune.spec.schema import Spec
 
@@ -13,7 +13,7 @@ ON_FEATURES: dict[str, Any] = {
     "search.trials": 3,
     "train.steps": STEPS,
     "train.eval_every": (STEPS - 1) // EVALUATIONS,
-    "train.patience": PATIENCE,
+    "train.patience": "auto",
 }
 """Where a backbone trains, DomainBed's protocol stands."""
 

@@ -101,8 +101,13 @@ def _unless_all(value: Any) -> Any:
     return None if _lower(value) == "all" else value
 
 
-def _unless_none(value: Any) -> Any:
-    return None if _lower(value) == "none" else value
+def _patience(value: Any) -> Any:
+    """A union's errors would speak of each of its kinds."""
+    if (given := _count(_lower(value))) in ("none", None):
+        return None
+    if given == "auto" or (isinstance(given, int | float) and given >= 1 and given % 1 == 0):
+        return given
+    raise ValueError(f"must be a whole number from 1, auto or none, not {value!r}")
 
 
 def _held_out(value: Any) -> Any:
@@ -292,10 +297,10 @@ class TrainSection(Section):
     eval_every: Count = 300
     """The number of steps between two evaluations. Only an evaluated step can be selected.
     Default: a twentieth of the default `steps` on tables and fixed features, and else 300"""
-    patience: Annotated[Count | None, BeforeValidator(_unless_none)] = None
-    """A trial ends after so many evaluations in which neither its validation score nor its
-    validation loss got better by 0.002, or with `none` at its last step. It is off under `oracle`
-    and `leave-one-domain-out`. Default: 3 on tables and fixed features, and else `none`"""
+    patience: Annotated[int | Literal["auto"] | None, BeforeValidator(_patience)] = None
+    """A trial ends after so many evaluations without a gain, or with `none` at its last step.
+    `auto` ends it at twice the step of its last gain. It is off under `oracle` and
+    `leave-one-domain-out`. Default: `auto` on tables and fixed features, and else `none`"""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     """The precision of the backbone: `fp32`, `bf16`, or `auto` for bf16 where the workers' hardware
     has it. Heads and penalties always run in fp32."""
