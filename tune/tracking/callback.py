@@ -13,6 +13,7 @@ from typing import Any, Self
 from analysis.record.mlflow_uris import DATABASE, SQLITE
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
+from analysis.selection.outcomes import Outcome, outcome
 from analysis.selection.winners import BestTrials
 from tune.events import Listener, TrialResult
 from tune.tracking.client import mlflow_session
@@ -40,6 +41,9 @@ class MlflowCallback(Listener):
     def __init__(self, record: Record, uri: str | None) -> None:
         self.record, self.uri, self.best = record, uri, BestTrials(record)
         self.backlog = deque(run_states(record, self.best))
+        self.decided: deque[Outcome] = deque()
+        """Cells whose models can be logged while others train. Uploads wait for the end, as they
+        would hold up the running trials' curves."""
         self.running: dict[str, Trial] = {}
         """Each as of its latest evaluation. One is replaced, and never changed."""
         self.shown: dict[str, Trial] = {}
@@ -76,6 +80,9 @@ class MlflowCallback(Listener):
         with self.moving:
             self.backlog.extend(states)
             self.running.pop(result.trial.key, None)
+        own_store, cell = self.uri is None, result.trial.cell
+        if own_store and cell in record.cells and (found := outcome(record, cell)).complete:
+            self.decided.append(found)
         self.wake.set()
 
     def on_sweep_end(self) -> None:
@@ -132,7 +139,7 @@ class MlflowCallback(Listener):
                     break
                 if self.failing:
                     self.ending.wait(RETRY_SECONDS)
-                elif not self.backlog:
+                elif not (self.backlog or self.decided):
                     self.wake.wait(ROUND_SECONDS)
             if self.abandoned.is_set() and self.mirror:
                 self.mirror.runs.stop_others()
@@ -156,6 +163,8 @@ class MlflowCallback(Listener):
                 return
             runs.put(self.backlog[0])
             self.backlog.popleft()
+        if self.decided and not (self.backlog or last_round or self.abandoned.is_set()):
+            self.mirror.winners.put(self.record, self.decided.popleft(), runs.ended)
         runs.stop_others(() if last_round else live)
         if (last_round or time.monotonic() > self.links_due) and not self.abandoned.is_set():
             self.mirror.write_links()

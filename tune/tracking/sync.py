@@ -20,7 +20,7 @@ from tune.storage.lock import locked
 from tune.storage.report import REPORT, TABLES, write_report, write_tables
 from tune.tracking.client import mlflow_session, open_client
 from tune.tracking.experiment import Experiment
-from tune.tracking.models import log_winners
+from tune.tracking.models import WinnerWriter
 from tune.tracking.runs import GIVEN_NOTE, NAME, NOTE, run_states, shortened
 from tune.tracking.uris import ARTIFACTS, describe_cause, describe_failure
 from tune.tracking.writer import FINISHED, SUMMARY, KnownRun, RunWriter
@@ -76,6 +76,7 @@ class MlflowSync:
         self.client = open_client(folder, uri)
         self.experiment = Experiment(self.client, folder, manifest)
         self.runs = RunWriter(self.client, self.experiment.id, folder, manifest)
+        self.winners = WinnerWriter(self.client, self.experiment.id, manifest)
         # Runs that were set aside go first, so that none is read under the new manifest.
         self.experiment.describe(len(self.runs.ended))
 
@@ -109,7 +110,7 @@ class MlflowSync:
 
     def put_models(self, record: Record) -> Iterator[None]:
         """It yields after each, so that the caller can tell a long upload from a hung one."""
-        return log_winners(self.client, self.experiment.id, record, self.runs.ended)
+        return self.winners.put_all(record, self.runs.ended)
 
     def write_links(self) -> None:
         ids = self.runs.ended

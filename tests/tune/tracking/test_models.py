@@ -5,11 +5,16 @@ import shutil
 import mlflow
 import numpy as np
 import pytest
+import torch
 from mlflow import MlflowClient
 
 import casn
 from analysis.record.mlflow_uris import sqlite_uri
 from analysis.record.reader import read_record
+from tune.driver import default_observers
+from tune.events import Listener
+from tune.execution.local import LocalExecutor
+from tune.sweep import prepare
 from tune.tracking.models import log_final_model
 from tune.tracking.sync import sync_folder
 from tune.tracking.uris import tracking_uri
@@ -63,6 +68,29 @@ def test_a_finished_sweeps_winners_hold_their_models_and_no_second_copy(
         one.model_id for one in first.values()
     ]
     assert agrees(tmp_path, first[best.checkpoint.stem].model_uri, best.checkpoint)
+
+
+def test_a_cells_model_is_there_while_other_trials_train(small, wait_until, agrees, tmp_path):
+    early = {}
+
+    class Watcher(Listener):
+        def on_trial_start(self, trial):
+            if trial.index == 1:
+                early.setdefault("first", trial.row)
+            if trial.index == 1 and trial.row != early["first"]:
+                wait_until(lambda: (tmp_path / "mlflow.json").exists(), 60)
+                wait_until(lambda: [m.status for m in models(tmp_path).values()] == ["READY"], 60)
+                early["models"] = models(tmp_path)
+
+    sweep = prepare(small(search__trials=2), tmp_path, (), None, None)
+    executor = LocalExecutor(torch.device("cpu"))
+    sweep.run_on(executor, lambda *given: [*default_observers(*given), Watcher()])
+    best = casn.best_config(tmp_path, algorithm=early["first"])
+    ((key, model),) = early["models"].items()
+    assert key == best.checkpoint.stem
+    assert models(tmp_path).keys() == winners(tmp_path)
+    assert models(tmp_path)[key].model_id == model.model_id
+    assert agrees(tmp_path, model.model_uri, best.checkpoint)
 
 
 def test_a_model_has_its_trials_name_and_scores(small, run_here, blobs, tmp_path):
