@@ -33,6 +33,8 @@ BatchRequest = tuple[np.ndarray, int | None]
 """The rows of a batch, and a seed if its images are to be augmented."""
 KEPT_BYTES = 64 * 2**20
 """For images that a run reads again unchanged: 28,000 for a small network, or 445 at 224 pixels."""
+FEW_CELLS = 2**20
+"""A table of no more inputs is encoded once, and a larger one batch by batch."""
 
 
 class Loader(ABC):
@@ -65,7 +67,8 @@ def make_loader(
 class ArrayLoader(Loader):
     def __init__(self, data: FeatureTable | ImageArray, device: torch.device) -> None:
         super().__init__(data, device)
-        self.x = _as_tensor(data.x, device) if isinstance(data.x, np.ndarray) else data.x
+        x = data.x[:] if math.prod(data.x.shape) <= FEW_CELLS else data.x
+        self.x = _as_tensor(x, device) if isinstance(x, np.ndarray) else x
         self.shape = tuple(self.x.shape[1:])
         self.evaluation_size = 1024 if len(self.shape) == 1 else 256
 

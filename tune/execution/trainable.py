@@ -1,6 +1,7 @@
 """The actor that runs one trial after another, with the data kept loaded."""
 
 import copy
+import gc
 import os
 import socket
 import threading
@@ -64,6 +65,7 @@ class TrialWorker(ray_tune.Trainable):
         self.waiting: SimpleQueue[Future[TrialResult]] = SimpleQueue()
         threading.Thread(target=self._train_each, daemon=True).start()
         self.reset_config(config)
+        gc.freeze()  # The libraries and the data stay, so no collection needs to walk them.
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.outcome: Future[TrialResult] | None = None

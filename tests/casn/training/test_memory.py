@@ -47,10 +47,10 @@ def test_the_majority_is_scored_without_rows_times_classes(monkeypatch):
     assert found["log_loss"] == pytest.approx(np.log(500))
 
 
-def test_a_run_never_holds_the_encoded_table(make_trainer, monkeypatch):
-    monkeypatch.setattr("casn.inference.preprocessor.MOST_ROWS", 500)
-    rng, size, names = np.random.default_rng(0), 60_000, tuple(f"n{i:02}" for i in range(100))
-    data = FeatureTable(
+def coded_table(size):
+    """Three columns of 100 categories each."""
+    rng, names = np.random.default_rng(0), tuple(f"n{i:02}" for i in range(100))
+    return FeatureTable(
         name="t",
         domains=("a", "b", "c"),
         classes=("0", "1"),
@@ -60,6 +60,18 @@ def test_a_run_never_holds_the_encoded_table(make_trainer, monkeypatch):
         columns=tuple((name, 1) for name in "fgh"),
         categories=dict.fromkeys("fgh", names),
     )
+
+
+def test_a_table_trains_alike_whether_it_is_encoded_at_once_or_by_batch(make_trainer, monkeypatch):
+    data = coded_table(3000)
+    at_once = list(make_trainer("casn-base", data).train())
+    monkeypatch.setattr("casn.data.loaders.FEW_CELLS", 0)
+    assert list(make_trainer("casn-base", data).train()) == at_once
+
+
+def test_a_run_never_holds_a_large_encoded_table(make_trainer, monkeypatch):
+    monkeypatch.setattr("casn.inference.preprocessor.MOST_ROWS", 500)
+    data = coded_table(size := 60_000)
     make_trainer("erm")  # What it imports is no part of the peak.
     peak = peak_of(lambda: list(make_trainer("erm", data, steps=1).train()))
     assert peak < size * 300 * 4 / 3
