@@ -29,7 +29,6 @@ def main() -> None:
     except ImportError as error:
         _stop(error, 2)
     atexit.register(gc.freeze)  # The last collections would walk all of torch, and free nothing.
-    gc.set_threshold(50_000)  # At the usual 700, walking the libraries takes a fifth of our time.
     import_ours("cluster")
     from analysis.env import PRIVACY, defaulted
     from analysis.errors import ResultsError

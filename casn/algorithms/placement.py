@@ -52,3 +52,6 @@ def move_attributes(module: nn.Module, device: torch.device) -> None:
     for optimiser in optimisers:
         if optimiser.state:  # Loading puts it where the parameters now are.
             optimiser.load_state_dict(optimiser.state_dict())
+    # The two functions hold each other, and would keep the weights until the next collection.
+    done.clear()
+    optimisers.clear()

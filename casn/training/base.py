@@ -104,8 +104,8 @@ class BaseTrainer(ABC):
         if config.patience != "auto":
             return self.waited == config.patience
         since = max(onset, step - self.waited * config.eval_every)
-        learned = self.merit(evaluation, METRICS["auroc"]) > GUESSING
-        return learned and step >= max(LEAST_STEPS, 2 * since)
+        guesses = 0 <= self.merit(evaluation, METRICS["auroc"]) <= GUESSING  # Not if undefined.
+        return not guesses and step >= max(LEAST_STEPS, 2 * since)
 
     def merit(self, evaluation: Evaluation, metric: Metric) -> float:
         """Its validation score, signed so that more is better."""

@@ -78,6 +78,14 @@ def test_a_model_that_still_guesses_is_given_time_to_find_the_pattern(sweep, tmp
     assert max(accuracy.values()) > 0.7
 
 
+def test_a_trial_ends_early_where_no_domain_has_an_auroc(sweep, tmp_path):
+    y = np.arange(800) % 2
+    x = np.random.default_rng(0).normal(size=(800, 3)) + 9 * y[:, None]
+    np.savez(table := tmp_path / "apart.npz", x=x, y=y, domain=np.resize(list("abcd"), 800))
+    (trial,) = sweep({}, dataset=table)
+    assert trial.steps[-1] < 400
+
+
 @pytest.mark.parametrize(("given", "read"), [("Auto", "auto"), ("NONE", None), ("4", 4), (4.0, 4)])
 def test_patience_is_a_count_or_a_word(table_file, given, read):
     found = casn.load_spec({"dataset": table_file}, {"train.patience": given}).train.patience

@@ -1,5 +1,6 @@
 """`casn sweep` and `casn train`. Each imports its libraries when it runs."""
 
+import gc
 import json
 import shlex
 import shutil
@@ -54,6 +55,8 @@ def sweep(
     submitted: Annotated[bool, typer.Option("--submitted", hidden=True)] = False,
 ) -> None:
     """Run, resume or extend a sweep, then print its table."""
+    if not dry_run:  # This process then trains nothing, so its garbage is small.
+        gc.set_threshold(50_000)  # At the usual 700, collecting takes a tenth of its time.
     with interruptible("Finished trials are saved. Run the same command to resume."):
         checked = _load(spec, settings)
         from analysis.results import Results

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 from analysis.record.mlflow_uris import DATABASE, SQLITE
+from analysis.record.rules import SelectedTrial
 from analysis.record.schema import Trial
 from analysis.record.sweep import Record
-from analysis.selection.outcomes import Outcome, outcome
+from analysis.selection.outcomes import outcome
 from analysis.selection.winners import BestTrials
 from tune.events import Listener, TrialResult
 from tune.tracking.client import mlflow_session
@@ -41,9 +42,8 @@ class MlflowCallback(Listener):
     def __init__(self, record: Record, uri: str | None) -> None:
         self.record, self.uri, self.best = record, uri, BestTrials(record)
         self.backlog = deque(run_states(record, self.best))
-        self.decided: deque[Outcome] = deque()
-        """Cells whose models can be logged while others train. Uploads wait for the end, as they
-        would hold up the running trials' curves."""
+        self.decided: deque[SelectedTrial] = deque()
+        """The winners of cells that have ended."""
         self.running: dict[str, Trial] = {}
         """Each as of its latest evaluation. One is replaced, and never changed."""
         self.shown: dict[str, Trial] = {}
@@ -80,9 +80,10 @@ class MlflowCallback(Listener):
         with self.moving:
             self.backlog.extend(states)
             self.running.pop(result.trial.key, None)
-        own_store, cell = self.uri is None, result.trial.cell
-        if own_store and cell in record.cells and (found := outcome(record, cell)).complete:
-            self.decided.append(found)
+        if result.trial.cell in record.cells:
+            found = outcome(record, result.trial.cell)
+            if found.complete and found.winner:
+                self.decided.append(found.winner)
         self.wake.set()
 
     def on_sweep_end(self) -> None:
@@ -164,7 +165,7 @@ class MlflowCallback(Listener):
             runs.put(self.backlog[0])
             self.backlog.popleft()
         if self.decided and not (self.backlog or last_round or self.abandoned.is_set()):
-            self.mirror.winners.put(self.record, self.decided.popleft(), runs.ended)
+            self.mirror.put_model_early(self.record, self.decided.popleft())
         runs.stop_others(() if last_round else live)
         if (last_round or time.monotonic() > self.links_due) and not self.abandoned.is_set():
             self.mirror.write_links()

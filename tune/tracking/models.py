@@ -9,14 +9,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analysis.record.mlflow_tags import LENGTH, SWEEP
-from analysis.record.schema import Manifest
+from analysis.record.rules import SelectedTrial
 from analysis.record.sweep import Record
-from analysis.selection.outcomes import Outcome, outcome
+from analysis.selection.outcomes import outcome
 from analysis.selection.winners import checkpoint_of
 from analysis.sources.mlflow import all_pages
 from casn.errors import InputError, first_line
@@ -54,58 +54,64 @@ class _Model:
     """A link to a user's own file would let a later write change a registered model."""
 
 
-class WinnerWriter:
-    """It knows the sweep's models. After it has raised an error, make a new one."""
-
-    def __init__(self, client: "MlflowClient", experiment: str, manifest: Manifest) -> None:
-        self.client, self.experiment, self.sweep = client, experiment, manifest.id
-        self.wanted = stored_spec(manifest).tracking.log_models
-        self.unfit: dict[str, str] = {}
-
-    @cached_property
-    def logged(self) -> dict[str, "LoggedModel"]:
-        return _logged(self.client, self.experiment, SWEEP, self.sweep)
-
-    def put_all(self, record: Record, run_ids: Mapping[str, str]) -> Iterator[None]:
-        """Give the winner of each cell that has ended its model, and take a beaten trial's away."""
-        if not self.wanted:
-            return
-        outcomes = [outcome(record, cell) for cell in record.cells]
-        winners = {run_ids.get(one.winner.trial.key) for one in outcomes if one.winner}
-        for run, beaten in self.logged.items():
-            if run not in winners and not _is_registered(self.client, run):
-                _remove(self.client, beaten)
-        for one in outcomes:
-            self.put(record, one, run_ids)
-            yield
-        if self.unfit:
-            name, cause = next(iter(self.unfit.items()))
-            others = f" Nor have {len(self.unfit) - 1} other winners." * (len(self.unfit) > 1)
-            log.warning("%s has no MLflow model: %s.%s", name, cause, others)
-
-    def put(self, record: Record, cell: Outcome, run_ids: Mapping[str, str]) -> None:
-        if not (self.wanted and (winner := cell.winner)) or cell.counts["pending"]:
-            return
-        trial, client = winner.trial, self.client
-        run, checkpoint = run_ids.get(trial.key), checkpoint_of(record, winner)
-        if not (run and checkpoint) or _is_whole(self.logged.get(run)):
-            return
-        model = _Model(
-            name=trial.name,
-            checkpoint=checkpoint,
-            tags={SWEEP: self.sweep},
-            parameters=runs.parameters(trial),
-            scores=list(runs.selected_points(trial, runs.run_state(record, trial, True))),
-            step=winner.step,
-            link=True,
-        )
-        source = client.get_run(run)
-        upload = partial(client.log_artifacts, run, artifact_path=MODEL)
+def log_winners(
+    client: "MlflowClient", experiment: str, record: Record, run_ids: Mapping[str, str]
+) -> Iterator[None]:
+    """Give the winner of each cell that has ended its model, and take a beaten trial's away."""
+    if not stored_spec(record.manifest).tracking.log_models:
+        return
+    outcomes = [outcome(record, cell) for cell in record.cells]
+    winners = {
+        run_ids[one.winner.trial.key]: (one.winner, one.counts["pending"])
+        for one in outcomes
+        if one.winner and one.winner.trial.key in run_ids
+    }
+    logged = _logged(client, experiment, SWEEP, record.manifest.id)
+    for run, beaten in logged.items():
+        if run not in winners and not _is_registered(client, run):
+            _remove(client, beaten)
+    unfit: dict[str, str] = {}
+    for run, (winner, pending) in winners.items():
+        if pending or _is_whole(logged.get(run)):
+            continue
         try:
-            saved = _save(model, f"{source.info.artifact_uri}/{MODEL}", upload)
-            self.logged[run] = _log_model(client, source, model, self.logged.get(run), saved)
+            log_winner(client, record, winner, run, logged.get(run))
         except InputError as error:  # It is about this checkpoint, and not about MLflow.
-            self.unfit[trial.name] = first_line(error)
+            unfit[winner.trial.name] = first_line(error)
+        yield
+    if unfit:
+        name, cause = next(iter(unfit.items()))
+        others = f" Nor have {len(unfit) - 1} other winners." if len(unfit) > 1 else ""
+        log.warning("%s has no MLflow model: %s.%s", name, cause, others)
+
+
+def log_winner(
+    client: "MlflowClient",
+    record: Record,
+    winner: SelectedTrial,
+    run: str,
+    begun: "LoggedModel | None" = None,
+) -> None:
+    if not (checkpoint := checkpoint_of(record, winner)):
+        return
+    trial = winner.trial
+    model = _Model(
+        name=trial.name,
+        checkpoint=checkpoint,
+        tags={SWEEP: record.manifest.id},
+        parameters=runs.parameters(trial),
+        scores=list(runs.selected_points(trial, runs.run_state(record, trial, True))),
+        step=winner.step,
+        link=True,
+    )
+    source = client.get_run(run)
+    upload = partial(client.log_artifacts, run, artifact_path=MODEL)
+    saved = _save(model, f"{source.info.artifact_uri}/{MODEL}", upload)
+    _log_model(client, source, model, begun, saved)
+
+
+def has_winners(client: "MlflowClient", experiment: str, sweep: str) -> bool:
+    return bool(_logged(client, experiment, SWEEP, sweep))
 
 
 def check_registry(record: Record) -> None:

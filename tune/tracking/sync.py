@@ -12,15 +12,17 @@ from analysis.record.links import LINKS
 from analysis.record.mlflow_tags import IS_SUMMARY, LENGTH
 from analysis.record.mlflow_uris import DATABASE, public_server, without_secrets
 from analysis.record.reader import read_record
+from analysis.record.rules import SelectedTrial
 from analysis.record.schema import Manifest
 from analysis.record.sweep import Record
 from analysis.selection.winners import BestTrials
 from casn.files import write_atomically
+from tune.spec.schema import stored_spec
 from tune.storage.lock import locked
 from tune.storage.report import REPORT, TABLES, write_report, write_tables
 from tune.tracking.client import mlflow_session, open_client
 from tune.tracking.experiment import Experiment
-from tune.tracking.models import WinnerWriter
+from tune.tracking.models import has_winners, log_winner, log_winners
 from tune.tracking.runs import GIVEN_NOTE, NAME, NOTE, run_states, shortened
 from tune.tracking.uris import ARTIFACTS, describe_cause, describe_failure
 from tune.tracking.writer import FINISHED, SUMMARY, KnownRun, RunWriter
@@ -76,9 +78,13 @@ class MlflowSync:
         self.client = open_client(folder, uri)
         self.experiment = Experiment(self.client, folder, manifest)
         self.runs = RunWriter(self.client, self.experiment.id, folder, manifest)
-        self.winners = WinnerWriter(self.client, self.experiment.id, manifest)
         # Runs that were set aside go first, so that none is read under the new manifest.
         self.experiment.describe(len(self.runs.ended))
+        self.logs_early = (
+            uri is None  # An upload would hold up the running trials' curves.
+            and stored_spec(manifest).tracking.log_models
+            and not has_winners(self.client, self.experiment.id, manifest.id)  # None to take away.
+        )
 
     @mlflow_session()
     def put_summary(self) -> None:
@@ -108,9 +114,17 @@ class MlflowSync:
                 return [table := Path(file).read_text(encoding="utf-8"), summary_note(table)]
         return [run.tags.get(GIVEN_NOTE)]
 
+    def put_model_early(self, record: Record, winner: SelectedTrial) -> None:
+        """While other cells train. `put_models` does whatever this leaves, and reports errors."""
+        if self.logs_early:
+            try:
+                log_winner(self.client, record, winner, self.runs.known[winner.trial.key].id)
+            except Exception:
+                self.logs_early = False
+
     def put_models(self, record: Record) -> Iterator[None]:
         """It yields after each, so that the caller can tell a long upload from a hung one."""
-        return self.winners.put_all(record, self.runs.ended)
+        return log_winners(self.client, self.experiment.id, record, self.runs.ended)
 
     def write_links(self) -> None:
         ids = self.runs.ended

@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -45,6 +47,20 @@ def test_the_majority_is_scored_without_rows_times_classes(monkeypatch):
     assert found["accuracy"] == 1 / 500
     assert found["auroc"] == 0.5
     assert found["log_loss"] == pytest.approx(np.log(500))
+
+
+@pytest.mark.parametrize("row", ["erm", "casn-base"])
+def test_a_network_goes_with_its_trainer_and_waits_for_no_collection(make_trainer, row):
+    list(make_trainer(row).train())  # A first import can keep its caller's frames.
+    gc.disable()
+    try:
+        trainer = make_trainer(row)
+        list(trainer.train())
+        weights = weakref.ref(trainer.algorithm.classifier)
+        del trainer
+        assert weights() is None
+    finally:
+        gc.enable()
 
 
 def coded_table(size):

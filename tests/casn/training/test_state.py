@@ -11,7 +11,7 @@ from casn.algorithms.erm import ERM
 from casn.algorithms.registry import NETWORKS
 from casn.data.open import open_dataset
 from casn.models.backbones import BackboneFactory
-from casn.training.state import pack
+from casn.training.state import pack, unpack
 
 
 class Restless(ERM):
@@ -57,6 +57,20 @@ def test_fine_tuning_resumes_exactly(
     settings = {"steps": 4, "batch_size": 2, "backbone": backbone, "precision": precision}
     config = {"batched_augmentation": batched}
     check_resumes(lambda: configured("casn-base", data, config, **settings))
+
+
+@pytest.mark.parametrize("patience", [2, "auto"])
+def test_a_resumed_run_has_only_the_patience_that_was_left(configured, table, tmp_path, patience):
+    def make():
+        return configured("erm", table(), {"patience": patience}, steps=1000, eval_every=25)
+
+    whole, saved = make(), []
+    *_, last = whole.train(lambda: whole.step % 25 == 10 and saved.append(pack(whole.state())))
+    assert 50 < last.step < 999
+    for content in saved:
+        (tmp_path / "state").write_bytes(content)
+        (resumed := make()).restore(unpack(tmp_path / "state"))
+        assert list(resumed.train())[-1] == last
 
 
 def test_a_users_attributes_resume_too(make_trainer, check_resumes):

@@ -93,6 +93,34 @@ def test_a_cells_model_is_there_while_other_trials_train(small, wait_until, agre
     assert agrees(tmp_path, model.model_uri, best.checkpoint)
 
 
+def test_a_model_that_fails_while_others_train_is_logged_once_at_the_end(
+    small, wait_until, tmp_path, monkeypatch, caplog
+):
+    finalize, refused = MlflowClient.finalize_logged_model, []
+
+    def fails_once(*arguments):
+        if not refused:
+            refused.append(True)
+            raise OSError("no room")
+        return finalize(*arguments)
+
+    class Watcher(Listener):
+        ended = 0
+
+        def on_trial_end(self, result):
+            self.ended += 1
+            if self.ended == 1:
+                wait_until(lambda: refused, 60)
+
+    monkeypatch.setattr(MlflowClient, "finalize_logged_model", fails_once)
+    sweep = prepare(small(search__trials=1), tmp_path, (), None, None)
+    executor = LocalExecutor(torch.device("cpu"))
+    sweep.run_on(executor, lambda *given: [*default_observers(*given), Watcher()])
+    statuses = {key: model.status for key, model in models(tmp_path).items()}
+    assert statuses == dict.fromkeys(winners(tmp_path), "READY")
+    assert not [one for one in caplog.records if one.levelname == "WARNING"]
+
+
 def test_a_model_has_its_trials_name_and_scores(small, run_here, blobs, tmp_path):
     np.savez(table := tmp_path / "table.npz", **blobs(("a", "b", "+9.5%")))
     run_here(small(dataset=table, test_domains=["+9.5%"]), folder := tmp_path / "sweep")
