@@ -40,9 +40,8 @@ def due_end(trial, patience, onset=0):
     """The step at which the manual says that the trial ends."""
     scores = np.array([validation(trial, "accuracy"), -validation(trial, "log_loss")]).T
     best, last_gain = np.full(2, -np.inf), onset
-    for step, now, auroc in list(zip(trial.steps, scores, validation(trial, "auroc"), strict=True))[
-        1:
-    ]:
+    aurocs = validation(trial, "auroc")
+    for step, now, auroc in zip(trial.steps[1:], scores[1:], aurocs[1:], strict=True):
         if (gains := now > best + 0.003).any():
             best[gains], last_gain = now[gains], max(step, onset)
         if patience == "auto":

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from analysis.record.links import LINKS
@@ -80,11 +81,6 @@ class MlflowSync:
         self.runs = RunWriter(self.client, self.experiment.id, folder, manifest)
         # Runs that were set aside go first, so that none is read under the new manifest.
         self.experiment.describe(len(self.runs.ended))
-        self.logs_early = (
-            uri is None  # An upload would hold up the running trials' curves.
-            and stored_spec(manifest).tracking.log_models
-            and not has_winners(self.client, self.experiment.id, manifest.id)  # None to take away.
-        )
 
     @mlflow_session()
     def put_summary(self) -> None:
@@ -113,6 +109,15 @@ class MlflowSync:
                 file = self.client.download_artifacts(run.id, TABLES[0], scratch)
                 return [table := Path(file).read_text(encoding="utf-8"), summary_note(table)]
         return [run.tags.get(GIVEN_NOTE)]
+
+    @cached_property
+    def logs_early(self) -> bool:
+        sweep = self.manifest
+        return (
+            self.uri is None  # An upload would hold up the running trials' curves.
+            and stored_spec(sweep).tracking.log_models
+            and not has_winners(self.client, self.experiment.id, sweep.id)  # None to take away.
+        )
 
     def put_model_early(self, record: Record, winner: SelectedTrial) -> None:
         """While other cells train. `put_models` does whatever this leaves, and reports errors."""

@@ -45,6 +45,12 @@ def models(folder):
     return dict(zip(keys, found, strict=True))
 
 
+def run_tracked(spec, folder, watcher):
+    """Unlike `run_here`, with MLflow following it."""
+    sweep, executor = prepare(spec, folder, (), None, None), LocalExecutor(torch.device("cpu"))
+    sweep.run_on(executor, lambda *given: [*default_observers(*given), watcher])
+
+
 def winners(folder):
     return set(casn.load_results(folder).trials.query("selected").key)
 
@@ -82,9 +88,7 @@ def test_a_cells_model_is_there_while_other_trials_train(small, wait_until, agre
                 wait_until(lambda: [m.status for m in models(tmp_path).values()] == ["READY"], 60)
                 early["models"] = models(tmp_path)
 
-    sweep = prepare(small(search__trials=2), tmp_path, (), None, None)
-    executor = LocalExecutor(torch.device("cpu"))
-    sweep.run_on(executor, lambda *given: [*default_observers(*given), Watcher()])
+    run_tracked(small(search__trials=2), tmp_path, Watcher())
     best = casn.best_config(tmp_path, algorithm=early["first"])
     ((key, model),) = early["models"].items()
     assert key == best.checkpoint.stem
@@ -113,9 +117,7 @@ def test_a_model_that_fails_while_others_train_is_logged_once_at_the_end(
                 wait_until(lambda: refused, 60)
 
     monkeypatch.setattr(MlflowClient, "finalize_logged_model", fails_once)
-    sweep = prepare(small(search__trials=1), tmp_path, (), None, None)
-    executor = LocalExecutor(torch.device("cpu"))
-    sweep.run_on(executor, lambda *given: [*default_observers(*given), Watcher()])
+    run_tracked(small(search__trials=1), tmp_path, Watcher())
     statuses = {key: model.status for key, model in models(tmp_path).items()}
     assert statuses == dict.fromkeys(winners(tmp_path), "READY")
     assert not [one for one in caplog.records if one.levelname == "WARNING"]
